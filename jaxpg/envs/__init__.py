@@ -1,0 +1,1 @@
+"""One environment protocol, and one adapter for each suite."""

@@ -1,0 +1,49 @@
+"""Environment parameters as settings: fixed overrides, and ranges to draw from."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpg.errors import InputError, unknown
+
+
+def checked_params(defaults: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """`overrides`, each converted to the type of the default that it replaces."""
+    for name in overrides:
+        if name not in defaults:
+            raise unknown("environment parameter", name, defaults)
+    return {name: _like(defaults[name], value, name) for name, value in overrides.items()}
+
+
+def _like(default: Any, value: Any, name: str) -> Any:
+    if default is None or (isinstance(default, str) and isinstance(value, str)):
+        return value
+    old, new = np.asarray(default), np.asarray(value)
+    if old.dtype == bool and new.dtype != bool:
+        raise InputError(f"environment parameter {name} must be true or false, not {value!r}")
+    if old.dtype.kind not in "biuf" or new.dtype.kind not in "biuf" or new.shape not in ((), old.shape):
+        raise InputError(f"environment parameter {name} must be like {default!r}, not {value!r}")
+    # An integer default may be a float typed without its point, so a fraction is kept.
+    whole = old.dtype.kind != "f" and bool(np.all(new % 1 == 0))
+    new = np.broadcast_to(new, old.shape).astype(old.dtype if whole else float)
+    if isinstance(default, tuple | list):
+        return type(default)(new.tolist())
+    return new.item() if isinstance(default, bool | int | float) else jnp.asarray(new)
+
+
+def draw_params(
+    key: Array, defaults: Mapping[str, Any], ranges: Mapping[str, tuple[float, float]]
+) -> dict[str, Array]:
+    """One environment's own values: uniform in each range, both ends included for integers."""
+    drawn = {}
+    for index, (name, (low, high)) in enumerate(sorted(ranges.items())):
+        subkey, default = jax.random.fold_in(key, index), np.asarray(defaults[name])
+        if default.dtype.kind in "iu" and low % 1 == high % 1 == 0:
+            drawn[name] = jax.random.randint(subkey, default.shape, int(low), int(high) + 1, jnp.int32)
+        else:
+            drawn[name] = jax.random.uniform(subkey, default.shape, jnp.float32, low, high)
+    return drawn

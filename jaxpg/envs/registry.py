@@ -1,0 +1,76 @@
+"""From a name or an object to an `Environment`."""
+
+import importlib
+import os
+import sys
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+from jaxpg.envs import gymnax
+from jaxpg.envs.base import Environment
+from jaxpg.errors import InputError, describe, unknown
+
+SUITES = ("tabular", "brax", "playground", "craftax", "jumanji", "pgx")
+"""Each is a module beside this one with `names()` and `make(name, params, options)`."""
+
+
+def make_env(
+    source: Any, params: Mapping[str, Any] | None = None, options: Mapping[str, Any] | None = None
+) -> Environment:
+    """Build an environment.
+
+    `source` is a gymnax id, `suite/name`, `module:name`, a gymnax environment, the
+    `(env, params)` pair of `gymnax.make`, an `Environment`, or a function that returns one
+    of these objects. `params` replaces parameters; `options` goes to the constructor.
+    """
+    params, options = params or {}, options or {}
+    if not isinstance(source, str):
+        return _adapt(source, params, options, "the environment")
+    if ":" in source:
+        return _adapt(_import_object(source), params, options, source)
+    if "/" in source:
+        suite, name = source.split("/", 1)
+        return load_suite(suite).make(name, params, options)
+    return gymnax.make(source, params, options)
+
+
+def load_suite(suite: str) -> ModuleType:
+    """The adapter of `suite`, or an error that says how to install what it needs."""
+    if suite not in SUITES:
+        raise unknown("suite", suite, SUITES)
+    try:
+        return importlib.import_module(f"jaxpg.envs.{suite}")
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f'{suite} is not installed (no module {error.name}); in a clone of jaxpg, run: pip install ".[{suite}]"'
+        ) from error
+
+
+def _import_object(source: str) -> Any:
+    module_name, name = source.split(":", 1)
+    sys.path.insert(0, folder := os.getcwd())
+    try:
+        module = importlib.import_module(module_name)
+    except Exception as error:
+        raise InputError(f"cannot import module '{module_name}': {describe(error)}") from error
+    finally:
+        sys.path.remove(folder)
+    if not hasattr(module, name):
+        raise unknown(f"name in module {module_name}:", name, [n for n in dir(module) if n[0] != "_"])
+    return getattr(module, name)
+
+
+def _adapt(made: Any, params: Mapping[str, Any], options: Mapping[str, Any], label: str) -> Environment:
+    try:
+        made = made(**options) if callable(made) or options else made
+        if isinstance(made, Environment):
+            if params:
+                raise InputError(f"{label} takes its settings as env_options, not as env_params")
+            return made
+        env, native_params = made if isinstance(made, tuple) else (made, made.default_params)
+        return gymnax.GymnaxEnvironment(env, native_params, params)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"cannot build {label} as a gymnax environment: {describe(error)}") from error

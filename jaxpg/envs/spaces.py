@@ -1,0 +1,77 @@
+"""What an environment takes and gives: action spaces, and the layout of observations."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+MASK_KEY = "action_mask"
+"""The entry of a dictionary observation that marks the legal actions."""
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """One choice among `size`. A mask has shape `(size,)`."""
+
+    size: int
+
+
+@dataclass(frozen=True)
+class MultiDiscrete:
+    """Several independent choices, as an integer vector. A mask has shape `(sum(sizes),)`."""
+
+    sizes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Box:
+    """Real actions of `shape`. The bounds are flat, one for each element, and may be infinite."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    shape: tuple[int, ...]
+
+    @classmethod
+    def between(cls, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...]) -> "Box":
+        """A box from bounds that broadcast to `shape`."""
+        lows, highs = (tuple(np.broadcast_to(np.float32(b), shape).ravel().tolist()) for b in (low, high))
+        return cls(lows, highs, tuple(int(size) for size in shape))
+
+
+ActionSpace: TypeAlias = Discrete | MultiDiscrete | Box
+
+
+def policy_size(space: ActionSpace) -> int:
+    """How many logits, or means, a policy over `space` needs."""
+    if isinstance(space, Box):
+        return math.prod(space.shape)
+    return space.size if isinstance(space, Discrete) else sum(space.sizes)
+
+
+@dataclass(frozen=True)
+class Field:
+    """One array of an observation. Integers with `categories` are labels, to be one-hot encoded."""
+
+    shape: tuple[int, ...]
+    dtype: str
+    categories: int = 0
+
+
+Observation: TypeAlias = Any
+"""One array, or a flat dictionary of arrays."""
+
+ObservationSpec: TypeAlias = Field | dict[str, Field]
+
+
+def flatten_observation(obs: Any) -> Observation:
+    """An array as it is; any other pytree as a flat dictionary, nested names joined by dots."""
+    if jax.tree_util.all_leaves([obs]):
+        return jnp.asarray(obs)
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): jnp.asarray(leaf)
+        for path, leaf in jax.tree.leaves_with_path(obs)
+    }

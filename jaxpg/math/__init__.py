@@ -1,0 +1,1 @@
+"""Arrays in, arrays out. Time is the first axis wherever there is one."""

@@ -1,0 +1,1 @@
+"""Encoders, memory cells and heads, behind one three-function interface."""

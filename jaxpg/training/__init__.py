@@ -1,0 +1,1 @@
+"""The pure training program: trainer, evaluation, populations and sharding."""
