@@ -1,0 +1,67 @@
+"""From a run's logged rows to curves: which members belong together, and their scores on one axis."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Row: TypeAlias = Mapping[str, Any]
+
+MAX_POINTS = 120
+"""The most points of a curve over several members, each of which costs a bootstrap."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """The members of a run that differ only in their seed."""
+
+    settings: Mapping[str, Any]
+    members: Sequence[Sequence[Row]]
+
+    def scores(self, metric: str, x: str = "step") -> tuple[np.ndarray, np.ndarray]:
+        """Positions `[point]` on the axis `x`, and `metric` there as `[member, point]`, NaN where missing.
+
+        Members that collect whole episodes log at different steps, so all are interpolated
+        to the rows of the one that logged most often. None is carried past its last score.
+        """
+        tracks = [track for rows in self.members if (track := _Track.of(rows, metric, x))]
+        if not tracks:
+            return np.empty(0), np.empty((1, 0))
+        grid = max(tracks, key=lambda track: (len(track.x), -track.x[-1])).x
+        if len(tracks) > 1 and len(grid) > MAX_POINTS:
+            grid = grid[np.linspace(0, len(grid) - 1, MAX_POINTS).round().astype(int)]
+        return grid, np.stack([track.at(grid) for track in tracks])
+
+
+def group_members(rows: Sequence[Row], settings: Sequence[Mapping[str, Any]]) -> list[Group]:
+    """Sort `rows` into groups, where `settings[m]` holds the swept values of member m."""
+    by_member = defaultdict(list)
+    for row in rows:
+        by_member[row["member"]].append(row)
+    by_setting = defaultdict(list)
+    for member, values in enumerate(settings):
+        by_setting[repr(values)].append(member)
+    return [Group(settings[found[0]], [by_member[m] for m in found]) for found in by_setting.values()]
+
+
+@dataclass(frozen=True)
+class _Track:
+    """One member's scores. The first describes the whole stretch since `start`, the row before it."""
+
+    start: float
+    x: np.ndarray
+    y: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Sequence[Row], metric: str, x: str) -> "_Track | None":
+        xs, ys = (np.array([row.get(name) for row in rows], float) for name in (x, metric))
+        known = np.isfinite(xs) & np.isfinite(ys)
+        if not known.any():
+            return None
+        first = known.argmax()
+        return cls(xs[first - 1] if first else -np.inf, xs[known], ys[known])
+
+    def at(self, grid: np.ndarray) -> np.ndarray:
+        return np.where(grid > self.start, np.interp(grid, self.x, self.y, right=np.nan), np.nan)

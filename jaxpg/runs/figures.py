@@ -1,0 +1,146 @@
+"""The look of every figure: colours, panels, curves with their intervals, legends and saving.
+
+Nothing here touches pyplot or matplotlib's global settings, so it needs no display and
+leaves a caller's own figures alone.
+"""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+from numpy.typing import ArrayLike
+
+from jaxpg.runs.output import check_suffix, writing
+from jaxpg.runs.statistics import interquartile_mean, interval
+
+FORMATS = (".png", ".svg", ".pdf")
+
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+"""Okabe and Ito's colours for colour-blind readers, without the yellow, which is faint on white."""
+
+DASHES = ("-", "--", ":", "-.")
+
+
+def style(index: int) -> dict[str, str]:
+    """The colour of series `index`, and a dash pattern that changes when the colours run out."""
+    cycle, colour = divmod(index, len(PALETTE))
+    return {"color": PALETTE[colour], "linestyle": DASHES[cycle % len(DASHES)]}
+
+
+def panels(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] | None = None
+) -> tuple[Figure, list[Axes]]:
+    """A figure and its axes in reading order. `size` is the whole figure's, in inches."""
+    size = size or ((7.0, 4.0) if rows * columns == 1 else (3.6 * columns, 2.9 * rows))
+    figure = Figure(figsize=size, layout="constrained")
+    grid = list(figure.subplots(rows, columns, squeeze=False).flat)
+    for axes in grid:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="0.9")
+        axes.set_axisbelow(True)
+    return figure, grid
+
+
+def label(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
+    """Name the axes. The text appears as typed: `$` starts no formula."""
+    axes.set_xlabel(x, parse_math=False)
+    axes.set_ylabel(y, parse_math=False)
+    axes.set_title(title, parse_math=False, fontsize="medium")
+
+
+def count_ticks(axes: Axes) -> None:
+    """Write the x axis as 250k and 1.5M, in place of a power of ten in the corner."""
+
+    def short(value: float, _: int) -> str:
+        unit, suffix = next(((u, s) for u, s in ((1e9, "B"), (1e6, "M"), (1e3, "k")) if value >= u), (1, ""))
+        return f"{value / unit:g}{suffix}"
+
+    axes.xaxis.set_major_formatter(FuncFormatter(short))
+
+
+def curve(axes: Axes, x: ArrayLike, scores: ArrayLike, name: str = "", index: int = 0) -> None:
+    """Draw the interquartile mean of `scores[seed, point]` over `x[point]`, in the style of series `index`.
+
+    The band is its 95 % bootstrap interval, wherever there are two seeds or more.
+    NaN is a missing score: a point stands on the seeds that have one.
+    """
+    x, centre, low, high = _pointwise(x, scores, with_interval=True)
+    band(axes, x, centre, low, high, name, index)
+
+
+def faint_curve(axes: Axes, x: ArrayLike, scores: ArrayLike) -> None:
+    """The line of `curve` alone, thin and grey, as a background for others."""
+    x, centre, _, _ = _pointwise(x, scores, with_interval=False)
+    axes.plot(x, centre, color="0.75", linewidth=0.6, zorder=1)
+
+
+def band(
+    axes: Axes,
+    x: ArrayLike,
+    centre: ArrayLike,
+    low: ArrayLike,
+    high: ArrayLike,
+    name: str = "",
+    index: int = 0,
+) -> None:
+    """Draw a line and the interval around it, all of shape `[point]`, in the style of series `index`."""
+    look = style(index)
+    marker = "o" if np.size(x) <= 12 else ""  # a line of one point would be invisible
+    axes.plot(x, centre, label=name, color=look["color"], linestyle=look["linestyle"], marker=marker, ms=3.5)
+    if np.size(x) == 1:
+        axes.vlines(x, low, high, color=look["color"], alpha=0.3, linewidth=4)
+    else:
+        axes.fill_between(x, low, high, color=look["color"], alpha=0.18, linewidth=0)
+
+
+def legend(figure: Figure, title: str | None = None) -> None:
+    """One legend under the panels, for everything that was given a name. The figure grows to hold it."""
+    named = {}
+    for axes in figure.axes:
+        for artist in (*axes.lines, *axes.containers, *axes.collections, *axes.patches):
+            name = str(artist.get_label() or "")
+            # matplotlib hides every name that starts with "_"; only those it made up should go.
+            if name and not name.startswith(("_child", "_nolegend_", "_container")):
+                named.setdefault(name, artist)
+    if not named:
+        return
+    width, height = figure.get_size_inches()
+    entry_width = 0.7 + 0.075 * max(map(len, named))
+    columns = max(1, min(len(named), int(width / entry_width)))
+    lines = math.ceil(len(named) / columns) + bool(title)
+    figure.set_size_inches(max(width, entry_width), height + 0.22 * lines)
+    blank = [" "] * len(named)
+    box = figure.legend(
+        named.values(), blank, loc="outside lower center", ncols=columns, frameon=False, title=title
+    )
+    for text, name in zip(box.get_texts(), named, strict=True):
+        text.set(text=name, parse_math=False)
+    box.get_title().set_parse_math(False)
+
+
+def save(figure: Figure, out: str | os.PathLike[str]) -> Path:
+    """Write a PNG, SVG or PDF file, as the name of `out` says."""
+    out = check_suffix(out, FORMATS)
+    with writing(out) as file:
+        figure.savefig(file, format=out.suffix[1:].lower(), dpi=130)
+    return out
+
+
+def _pointwise(x: ArrayLike, scores: ArrayLike, with_interval: bool) -> tuple[np.ndarray, ...]:
+    """The positions that have a score, and there the interquartile mean and the ends of its interval."""
+    scores = np.atleast_2d(np.asarray(scores, float))
+    ordered = np.sort(np.where(np.isfinite(scores), scores, np.nan).T)  # NaN sorts last
+    counts = np.isfinite(ordered).sum(axis=1)
+    x, ordered, counts = np.asarray(x)[counts > 0], ordered[counts > 0], counts[counts > 0]
+    centre, low, high = np.full((3, len(x)), np.nan)
+    for count in np.unique(counts):
+        points = counts == count
+        centre[points] = interquartile_mean(ordered[points, :count])
+        if with_interval and count > 1:
+            # Many seeds make a band too thin to show the noise of fewer resamples.
+            low[points], high[points] = interval(ordered[points, :count], 1000 if count <= 64 else 200)
+    return x, centre, low, high

@@ -1,0 +1,163 @@
+"""Learning curves and the diagnostics sheet, drawn from run folders."""
+
+import math
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxpg.errors import InputError, unknown
+from jaxpg.runs import figures
+from jaxpg.runs.curves import Group, group_members
+from jaxpg.runs.folder import RunFolder
+from jaxpg.runs.output import check_suffix
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+AXES = {"steps": ("step", "environment steps"), "seconds": ("seconds", "seconds")}
+"""For each choice of x axis, its entry in a row and its label."""
+
+METRICS = {
+    "episode_return": "episode return",
+    "eval_return": "evaluation return",
+    "episode_length": "episode length",
+    "policy_loss": "policy loss",
+    "value_loss": "value loss",
+    "entropy": "entropy (nats)",
+    "approx_kl": "approximate KL (nats)",
+    "clip_fraction": "clip fraction",
+    "explained_variance": "explained variance",
+    "learning_rate": "learning rate",
+}
+
+MAX_NAMED = 2 * len(figures.PALETTE)
+"""More curves than this cannot be told apart: then only the highest few get a colour and a name."""
+
+
+class Series(NamedTuple):
+    """One curve: a run, or one setting of a sweep."""
+
+    name: str
+    env: str
+    group: Group
+
+
+def plot(
+    folders: PathLike | Sequence[PathLike],
+    out: PathLike,
+    x: str = "steps",
+    metric: str = "episode_return",
+    diagnostics: bool = False,
+) -> Path:
+    """Draw the runs in `folders`, finished or not, to the PNG, SVG or PDF file `out`.
+
+    Each run, or each setting of a sweep, is one curve of `metric` over "steps" or "seconds":
+    the interquartile mean of its seeds, in a band that is its 95 % bootstrap interval.
+    With `diagnostics`, every logged metric gets a panel.
+    """
+    out = check_suffix(out, figures.FORMATS)
+    return figures.save(draw(folders, x, metric, diagnostics), out)
+
+
+def draw(folders: PathLike | Sequence[PathLike], x: str, metric: str, diagnostics: bool) -> Figure:
+    """The figure that `plot` saves."""
+    if x not in AXES:
+        raise unknown("x axis", x, AXES)
+    series = _read([folders] if isinstance(folders, str | os.PathLike) else folders)
+    logged = _logged_metrics(series)
+    if metric not in (known := [*METRICS, *logged]):
+        raise unknown("metric", metric, dict.fromkeys(known))
+
+    envs = list(dict.fromkeys(one.env for one in series))
+    if diagnostics:
+        shown = dict.fromkeys([metric, *(name for name in known if name in logged)])
+        layout = [(name, envs) for name in shown]
+    else:
+        layout = [(metric, [env]) for env in envs]  # returns of different tasks share no scale
+    columns = 2 if len(layout) == 4 else min(len(layout), 3)
+    figure, grid = figures.panels(math.ceil(len(layout) / columns), columns)
+    styles = _styles(series, metric)
+    for axes, (name, panel_envs) in zip(grid, layout, strict=False):
+        chosen = [(one, index) for one, index in zip(series, styles, strict=True) if one.env in panel_envs]
+        _draw_panel(axes, chosen, name, x)
+        figures.label(axes, AXES[x][1], METRICS.get(name, name), "" if diagnostics else panel_envs[0])
+    for axes in grid[len(layout) :]:
+        axes.remove()
+    if diagnostics:
+        figure.suptitle(", ".join(envs), parse_math=False, fontsize="medium")
+    figures.legend(figure, _caption(series))
+    return figure
+
+
+def _read(folders: Sequence[PathLike]) -> list[Series]:
+    if not folders:
+        raise InputError("name at least one run folder to plot")
+    names = [Path(os.path.abspath(folder)).name for folder in folders]
+    if len(set(names)) < len(names):
+        names = [os.fspath(folder) for folder in folders]
+    series = []
+    for folder, name in zip(folders, names, strict=True):
+        run = RunFolder.open(folder)
+        config = run.config()
+        for group in group_members(run.rows(), [member.settings for member in config.members()]):
+            parts = [f"{setting}={value}" for setting, value in group.settings.items()]
+            label = ", ".join(parts if parts and len(folders) == 1 else [name, *parts])
+            seeds = f" ({len(group.members)} seeds)" if len(group.members) > 1 else ""
+            series.append(Series(label + seeds, config.env, group))
+    return series
+
+
+def _logged_metrics(series: Sequence[Series]) -> list[str]:
+    found = {
+        name: None
+        for one in series
+        for rows in one.group.members
+        for row in rows
+        for name, value in row.items()
+        if isinstance(value, int | float)
+    }
+    return [name for name in found if name not in ("step", "member", "seconds", "iteration")]
+
+
+def _styles(series: Sequence[Series], metric: str) -> list[int | None]:
+    """Each series' index in the palette, or None for one that stays in the background."""
+    if len(series) <= MAX_NAMED:
+        return list(range(len(series)))
+
+    def final_score(index: int) -> float:
+        _, scores = series[index].group.scores(metric)
+        return float(np.nanmean(scores[:, -1])) if scores.size else -math.inf
+
+    highest = sorted(range(len(series)), key=final_score, reverse=True)[: len(figures.PALETTE)]
+    return [highest.index(index) if index in highest else None for index in range(len(series))]
+
+
+def _draw_panel(axes: Axes, series: Sequence[tuple[Series, int | None]], metric: str, x: str) -> None:
+    empty = True
+    for one, index in series:
+        positions, scores = one.group.scores(metric, AXES[x][0])
+        empty &= scores.size == 0
+        if index is None:
+            figures.faint_curve(axes, positions, scores)
+        else:
+            figures.curve(axes, positions, scores, one.name, index)
+    if empty:
+        note = "no episode has ended" if metric.startswith("episode_") else "nothing logged"
+        axes.text(0.5, 0.5, note, transform=axes.transAxes, ha="center", color="0.4")
+        axes.set(xticks=[], yticks=[])
+    else:
+        axes.set_xlim(left=0)
+        figures.count_ticks(axes)
+
+
+def _caption(series: Sequence[Series]) -> str | None:
+    lines = []
+    if any(len(one.group.members) > 1 for one in series):
+        lines.append("interquartile mean over seeds, with its 95 % interval")
+    if len(series) > MAX_NAMED:
+        lines.append(f"the {len(figures.PALETTE)} of {len(series)} that end highest; the others are grey")
+    return "\n".join(lines) or None
