@@ -1,0 +1,70 @@
+"""Who draws an environment: the environment itself if it can, or else one of our scenes."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from PIL import Image
+
+from jaxpg.envs.base import Environment
+from jaxpg.envs.gymnax import GymnaxEnvironment
+from jaxpg.errors import InputError, describe
+from jaxpg.runs.scenes import Scene, gymnax_scene
+
+SIDE = 400
+"""About how many pixels the longer side of a figure, or of a small array, is scaled to."""
+
+
+def find_scene(env: Environment, name: str) -> Scene:
+    """How to draw `env`, which errors call `name`."""
+    if hasattr(env, "render"):
+        return _own_scene(env.render, name)
+    if not isinstance(env, GymnaxEnvironment):
+        raise InputError(f"cannot draw {name}: it has no render(state) method")
+    if hasattr(env.env, "render"):
+        return _own_scene(lambda state: env.env.render(state, env.native_params), name)
+    if scene := gymnax_scene(env.env, env.native_params):
+        return scene
+    raise InputError(f"cannot draw {name}: it has no render(state, params) method")
+
+
+def _own_scene(render: Callable[[Any], Any], name: str) -> Scene:
+    def draw(_: Any, state: Any) -> Image.Image:
+        try:
+            return to_picture(render(jax.tree.map(jnp.asarray, state)))
+        except Exception as error:
+            raise InputError(
+                f"cannot draw {name}: its render method failed with {describe(error)}"
+            ) from error
+
+    return Scene(draw)
+
+
+def to_picture(drawn: Any) -> Image.Image:
+    """An RGB picture of an array `[height, width, 3]`, a Pillow image, or a matplotlib figure or part of one."""
+    drawn = drawn[0] if isinstance(drawn, tuple) else drawn  # gymnax returns (figure, axes)
+    if isinstance(drawn, Image.Image):
+        return drawn.convert("RGB")
+    if hasattr(drawn, "figure"):
+        return _from_figure(drawn.figure)
+    pixels = np.asarray(drawn)
+    if pixels.ndim != 3 or pixels.shape[-1] not in (3, 4):
+        found = f"an array of shape {pixels.shape}" if pixels.ndim else type(drawn).__name__
+        raise TypeError(f"it must return a figure or an RGB array [height, width, 3], not {found}")
+    white = 255 if pixels.dtype.kind in "iu" else 1
+    picture = Image.fromarray(np.clip(pixels[..., :3] * (255 / white), 0, 255).round().astype(np.uint8))
+    scale = max(1, SIDE // max(picture.size))
+    return picture.resize((scale * picture.width, scale * picture.height), Image.Resampling.NEAREST)
+
+
+def _from_figure(figure: Any) -> Image.Image:
+    file = io.BytesIO()
+    figure.savefig(file, format="png", dpi=SIDE / min(figure.get_size_inches()))
+    if figure.canvas.manager is not None:  # pyplot made it, and would keep it for ever
+        from matplotlib import pyplot
+
+        pyplot.close(figure)
+    return Image.open(file).convert("RGB")
