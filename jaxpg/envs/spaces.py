@@ -52,6 +52,13 @@ def policy_size(space: ActionSpace) -> int:
     return space.size if isinstance(space, Discrete) else sum(space.sizes)
 
 
+def zero_action(space: ActionSpace) -> jax.Array:
+    """Zeros of the shape and dtype that an environment gets."""
+    if isinstance(space, Box):
+        return jnp.zeros(space.shape, jnp.float32)
+    return jnp.zeros(() if isinstance(space, Discrete) else len(space.sizes), jnp.int32)
+
+
 @dataclass(frozen=True)
 class Field:
     """One array of an observation. Integers with `categories` are labels, to be one-hot encoded."""
@@ -75,3 +82,8 @@ def flatten_observation(obs: Any) -> Observation:
         jax.tree_util.keystr(path, simple=True, separator="."): jnp.asarray(leaf)
         for path, leaf in jax.tree.leaves_with_path(obs)
     }
+
+
+def entries(obs: Any) -> dict[str, Any]:
+    """An observation, or its spec, by name. A lone array is called `obs`."""
+    return obs if isinstance(obs, dict) else {"obs": obs}

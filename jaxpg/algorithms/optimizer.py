@@ -1,0 +1,49 @@
+"""The optimiser and its schedule, on one flat vector of parameters."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from jaxpg.networks.base import Params
+
+_SCHEDULES: dict[str, Callable[[Array], Any]] = {
+    "constant": optax.constant_schedule(1.0),
+    "linear": optax.linear_schedule(1.0, 0.0, 1),
+    "cosine": optax.cosine_decay_schedule(1.0, 1),
+}
+
+
+def scheduled_rate(schedule: str, learning_rate: Array, progress: Array) -> Array:
+    """The rate of an iteration that starts after the fraction `progress` of the budget."""
+    return learning_rate * _SCHEDULES[schedule](progress)
+
+
+def clip_norm(gradient: Array, max_norm: Array) -> tuple[Array, Array]:
+    """The gradient, shortened to `max_norm`, and its norm before."""
+    norm = jnp.sqrt(jnp.sum(gradient**2))
+    return gradient * jnp.where(norm > max_norm, max_norm / norm, 1), norm
+
+
+class FlatOptimizer:
+    """Adam on the flat vector, a few large operations in place of many small ones.
+
+    A user's own optimiser, or function from the learning rate to one, gets the tree: masks and
+    Muon need the shapes.
+    """
+
+    def __init__(self, own: Any, params: Params, learning_rate: Any = 0.0) -> None:
+        self.flat_params, self.unravel = ravel_pytree(params)
+        self._view = self.unravel if own is not None else lambda flat: flat
+        own = optax.adam if own is None else own
+        self._optimizer = own(learning_rate) if callable(own) else own
+
+    def init(self) -> Any:
+        return self._optimizer.init(self._view(self.flat_params))
+
+    def step(self, flat_params: Array, state: Any, gradient: Array) -> tuple[Array, Any]:
+        updates, state = self._optimizer.update(self._view(gradient), state, self._view(flat_params))
+        return flat_params + ravel_pytree(updates)[0], state

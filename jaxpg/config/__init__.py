@@ -1,0 +1,1 @@
+"""The settings, their checks, files and presets. Nothing here imports JAX."""

@@ -1,0 +1,35 @@
+"""Everything that is tuned by backend, in one place. Nothing here changes what is computed."""
+
+from typing import NamedTuple
+
+
+class Tuning(NamedTuple):
+    """How to lay the same arithmetic out on one kind of device."""
+
+    unroll: int = 1
+    """Steps of the rollout in each turn of its loop."""
+
+    piece_samples: int | None = None
+    """Samples that a network sees at a time, so that activations stay in cache. None is all."""
+
+    xla_flags: tuple[str, ...] = ()
+
+
+TUNING = {
+    "cpu": Tuning(piece_samples=512, xla_flags=("--xla_cpu_prefer_vector_width=512",)),
+    # Plain until an option has been measured on the device; benchmarks/gpu.py tries the candidates.
+    "gpu": Tuning(),
+    "tpu": Tuning(),
+}
+
+GPU_CANDIDATES = {
+    "unroll": Tuning(unroll=8),
+    "command_buffers": Tuning(
+        xla_flags=(
+            "--xla_gpu_enable_command_buffer=FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,CUDNN,WHILE,CONDITIONAL",
+            "--xla_gpu_graph_min_graph_size=1",
+            "--xla_gpu_command_buffer_unroll_loops=true",
+        )
+    ),
+    "triton_gemm": Tuning(xla_flags=("--xla_gpu_triton_gemm_any=true",)),
+}

@@ -1,0 +1,144 @@
+"""The kinds of value that a setting can hold. Each reads a flag's text or a TOML or Python value."""
+
+import contextlib
+import math
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from jaxpg.errors import InputError, unknown
+
+Kind: TypeAlias = Callable[[str, Any], Any]
+"""`kind(name, value)` returns the clean value, or raises `InputError`."""
+
+FLOAT32_MAX = 3.4e38
+
+
+def _real(name: str, value: Any) -> float:
+    if not isinstance(value, bool):
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            if not math.isnan(number := float(value)):
+                return number
+    raise InputError(f"{name} must be a number, not {value!r}")
+
+
+@dataclass(frozen=True)
+class Count:
+    """A whole number, which may be typed `1e6` or `1_000_000`. With `auto`, that word too."""
+
+    low: int
+    high: int
+    auto: bool = False
+
+    def __call__(self, name: str, value: Any) -> int | str:
+        if self.auto and value == "auto":
+            return value
+        number = _real(name, value)
+        if not number.is_integer():
+            raise InputError(f"{name} must be a whole number, not {value}")
+        if number < self.low:
+            raise InputError(f"{name} must be at least {self.low}, not {value}")
+        if number > self.high:
+            raise InputError(f"{name} is {value}, past its limit of {self.high:,}; lower it")
+        return int(number)
+
+
+@dataclass(frozen=True)
+class Real:
+    """A number in an interval, whose `ends` are written as in mathematics."""
+
+    low: float
+    high: float = math.inf
+    ends: str = "[)"
+
+    def __call__(self, name: str, value: Any) -> float:
+        number = _real(name, value)
+        above = number >= self.low if self.ends[0] == "[" else number > self.low
+        below = number <= self.high if self.ends[1] == "]" else number < self.high
+        if not (above and below):
+            raise InputError(f"{name} must be in {self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}, not {value}")
+        if FLOAT32_MAX < abs(number) < math.inf:
+            raise InputError(f"{name} is {value}, too large for float32")
+        return number
+
+
+@dataclass(frozen=True)
+class Choice:
+    """One of a few words."""
+
+    options: tuple[str, ...]
+
+    def __call__(self, name: str, value: Any) -> str:
+        if value not in self.options:
+            raise unknown(name, str(value), self.options)
+        return value
+
+
+@dataclass(frozen=True)
+class ListOf:
+    """A list, kept as a tuple."""
+
+    item: Kind
+    most: int = 64
+
+    def __call__(self, name: str, value: Any) -> tuple[Any, ...]:
+        if isinstance(value, str | Mapping) or not isinstance(value, Iterable):
+            raise InputError(f"{name} must be a list, such as [{value!r}]")
+        items = tuple(self.item(name, item) for item in value)
+        if len(items) > self.most:
+            raise InputError(f"{name} has {len(items):,} entries, past its limit of {self.most:,}")
+        return items
+
+
+@dataclass(frozen=True)
+class Table:
+    """Names with values: a TOML table, or `name=value` words after a flag."""
+
+    item: Kind
+
+    def __call__(self, name: str, value: Any) -> dict[str, Any]:
+        if not isinstance(value, Mapping):
+            raise InputError(f"{name} must be a table of names and values, not {value!r}")
+        return {str(key): self.item(f"{name}.{key}", item) for key, item in value.items()}
+
+
+def switch(name: str, value: Any) -> bool:
+    """On or off."""
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false, not {value!r}")
+    return value
+
+
+def text(name: str, value: Any) -> str:
+    """Any text."""
+    if not isinstance(value, str):
+        raise InputError(f"{name} must be text, not {value!r}")
+    return value
+
+
+def plain(name: str, value: Any) -> Any:
+    """Whatever TOML can hold, short of NaN, dates and tables."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [plain(name, item) for item in value]
+    if not isinstance(value, bool | int | float | str) or value != value:
+        raise InputError(f"{name} must be a number, true or false, text or a list, not {value!r}")
+    return value
+
+
+def interval(name: str, value: Any) -> tuple[float, float]:
+    """`[low, high]`, or the text `low:high`."""
+    ends = ListOf(Real(-math.inf, ends="()"))(name, value.split(":") if isinstance(value, str) else value)
+    if len(ends) != 2 or ends[0] > ends[1]:
+        raise InputError(f"{name} must be a range from low to high, such as 0.5:1.5, not {value!r}")
+    return ends
+
+
+def literal(word: str) -> Any:
+    """The value that a word on the command line spells; text if it spells none."""
+    for parse in (int, float, lambda w: tomllib.loads(f"v = {w.lower() if w.isalpha() else w}")["v"]):
+        with contextlib.suppress(ValueError):
+            return parse(word)
+    return word

@@ -1,0 +1,63 @@
+"""Sweeps: from grids and random draws to the members of a population."""
+
+import itertools
+import math
+import random
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from jaxpg.config.kinds import Kind, ListOf
+from jaxpg.errors import InputError
+
+MAX_MEMBERS = 2**16
+
+Axis: TypeAlias = tuple[float, ...] | str
+"""The values of a grid, or `uniform:low:high` or `log:low:high` to draw from."""
+
+
+class Member(NamedTuple):
+    """One run of a population: its seed, and its values of the swept settings."""
+
+    seed: int
+    settings: dict[str, float]
+
+
+def checked_axis(name: str, value: Any, kind: Kind) -> Axis:
+    """One entry of a sweep, with every value checked as the setting itself would be."""
+    if isinstance(value, str) and ":" in value:
+        scale, *ends = value.split(":")
+        if scale not in ("uniform", "log") or len(ends) != 2:
+            raise InputError(f"to draw {name}, write uniform:LOW:HIGH or log:LOW:HIGH, not '{value}'")
+        low, high = (kind(name, end) for end in ends)
+        if not low < high < math.inf or (scale == "log" and low <= 0):
+            raise InputError(f"'{value}' for {name} needs a finite LOW below HIGH, and above 0 for log")
+        return f"{scale}:{low!r}:{high!r}"
+    listed = value.split(",") if isinstance(value, str) else [value] if isinstance(value, int | float) else value
+    values = ListOf(kind, MAX_MEMBERS)(name, listed)
+    if not values or len(set(values)) < len(values):
+        raise InputError(f"the sweep over {name} needs at least one value, and none twice")
+    return values
+
+
+def count_points(sweep: Mapping[str, Axis], draws: int | None) -> int:
+    """How many combinations of settings `sweep_points` gives."""
+    return math.prod(len(axis) for axis in sweep.values() if not isinstance(axis, str)) * (draws or 1)
+
+
+def sweep_points(sweep: Mapping[str, Axis], draws: int | None, seed: int | None) -> list[dict[str, float]]:
+    """Every point of the grid, the last name fastest, crossed with `draws` joint random draws."""
+    grids = {name: axis for name, axis in sweep.items() if not isinstance(axis, str)}
+    stream = random.Random(seed or 0)
+    drawn = [
+        {name: _quantile(axis, stream.random()) for name, axis in sweep.items() if isinstance(axis, str)}
+        for _ in range(draws or 1)
+    ]
+    points = itertools.product(*grids.values())
+    return [dict(zip(grids, point, strict=True)) | draw for point in points for draw in drawn]
+
+
+def _quantile(axis: str, fraction: float) -> float:
+    scale, low, high = axis.split(":")
+    if scale == "log":
+        return float(low) * (float(high) / float(low)) ** fraction
+    return float(low) + (float(high) - float(low)) * fraction

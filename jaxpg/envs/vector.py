@@ -1,0 +1,146 @@
+"""Many environments at once, with resets, time limits and episode totals written once for all suites."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpg.envs.base import Environment, Transition, Varied
+from jaxpg.envs.params import draw_params
+from jaxpg.envs.spaces import Field, Observation, ObservationSpec, flatten_observation, zero_action
+from jaxpg.errors import InputError, describe, unknown
+
+MAX_TIME_LIMIT = 2**31 - 1
+
+
+class Start(NamedTuple):
+    """What a reset gives."""
+
+    obs: Observation
+    state: Any
+
+
+class Envs(NamedTuple):
+    """The running environments. Every leaf has them on its first axis."""
+
+    obs: Observation
+    state: Any
+    varied: Varied
+    time: Array
+    """Steps taken in the current episode."""
+    deadline: Array
+    """The step at which it is cut: the time limit, or earlier in a staggered first episode."""
+    episode_return: Array
+
+    @property
+    def episode_start(self) -> Array:
+        return self.time == 0
+
+
+class Outcome(NamedTuple):
+    """The result of an action in each environment, before any reset."""
+
+    final_obs: Observation
+    reward: Array
+    terminated: Array
+    truncated: Array
+    episode_return: Array
+    """The sum of the episode's rewards so far."""
+    staggered: Array
+    """Whether the episode is a staggered first one, which is no fair sample."""
+
+
+class VectorEnv:
+    """Batched `env`, with arrays of fixed shape and dtype. Building it traces `env` once, to check it."""
+
+    def __init__(self, env: Environment, ranges: Mapping[str, tuple[float, float]]) -> None:
+        for name in ranges:
+            if name not in env.params:
+                raise unknown("environment parameter", name, env.params)
+        if not 1 <= env.time_limit <= MAX_TIME_LIMIT:
+            raise InputError(f"max_steps_in_episode must be from 1 to {MAX_TIME_LIMIT:,}, not {env.time_limit}")
+        self.env, self._ranges = env, ranges
+        try:
+            self.start_shapes: Start = jax.eval_shape(self._widest_start, jax.random.key(0))
+        except Exception as error:
+            raise InputError(
+                f"the environment cannot be traced: {describe(error)}\n`jaxpg check-env` says more"
+            ) from error
+        self.obs_spec = self._observation_spec()
+
+    def draw_varied(self, keys: Array) -> Varied:
+        """Each environment's own parameters."""
+        return jax.vmap(lambda key: draw_params(key, self.env.params, self._ranges))(keys)
+
+    def starts(self, keys: Array, varied: Varied) -> Start:
+        """A fresh start for each key."""
+        return jax.vmap(lambda key, own: self._conform(*self.env.reset(key, own)))(keys, varied)
+
+    def begin(self, starts: Start, varied: Varied) -> Envs:
+        """Environments at the first step of an episode."""
+        time = jnp.zeros(len(jax.tree.leaves(starts.obs)[0]), jnp.int32)
+        return Envs(*starts, varied, time, time + self.env.time_limit, time.astype(jnp.float32))
+
+    def step(self, keys: Array, envs: Envs, actions: Array, starts: Start) -> tuple[Envs, Outcome]:
+        """Act in every environment, and move those that end to their entry of `starts`."""
+        moved = jax.vmap(self._transition)(keys, envs.state, actions, envs.varied)
+        time, episode_return = envs.time + 1, envs.episode_return + moved.reward
+        terminated, at_deadline = jnp.asarray(moved.terminated), time >= envs.deadline
+        truncated = at_deadline | moved.truncated
+        staggered = envs.deadline < self.env.time_limit
+        outcome = Outcome(moved.obs, jnp.asarray(moved.reward), terminated, truncated, episode_return, staggered)
+        continued = Envs(moved.obs, moved.state, {}, time, envs.deadline, episode_return)
+        envs_next = _where(terminated | truncated, self.begin(starts, {}), continued)
+        return envs_next._replace(varied=envs.varied), outcome
+
+    def _transition(self, key: Array, state: Any, action: Array, varied: Varied) -> Transition:
+        raw = self.env.step(key, state, action, varied)
+        return Transition(*self._conform(raw.obs, raw.state), *_scalars(raw))
+
+    def _conform(self, obs: Any, state: Any) -> Start:
+        start = Start(flatten_observation(obs), state)
+        return jax.tree.map(lambda leaf, like: _cast(leaf, like.dtype).reshape(like.shape), start, self.start_shapes)
+
+    def _widest_start(self, key: Array) -> Start:
+        """A start whose dtypes also hold what a step gives: `x=0` at reset is often a float later."""
+        varied = draw_params(jax.random.fold_in(key, 0), self.env.params, self._ranges)
+        obs, state = self.env.reset(jax.random.fold_in(key, 1), varied)
+        state = jax.tree.map(jnp.asarray, state)
+        raw = self.env.step(jax.random.fold_in(key, 2), state, zero_action(self.env.action_space), varied)
+        _scalars(raw)
+        after = Start(flatten_observation(raw.obs), raw.state)
+        return jax.tree.map(_widen, Start(flatten_observation(obs), state), after)
+
+    def _observation_spec(self) -> ObservationSpec:
+        def field(name: str, like: jax.ShapeDtypeStruct) -> Field:
+            return Field(like.shape, like.dtype.name, self.env.obs_categories.get(name, 0))
+
+        obs = self.start_shapes.obs
+        return {name: field(name, like) for name, like in obs.items()} if isinstance(obs, dict) else field("", obs)
+
+
+def _scalars(raw: Transition) -> tuple[Array, Array, Array]:
+    return (
+        jnp.asarray(raw.reward, jnp.float32).reshape(()),
+        jnp.asarray(raw.terminated, bool).reshape(()),
+        jnp.asarray(raw.truncated, bool).reshape(()),
+    )
+
+
+def _widen(before: Array, after: Any) -> Array:
+    after = jnp.asarray(after).reshape(before.shape)
+    return before if before.dtype == after.dtype else before.astype(jnp.result_type(before, after))
+
+
+def _cast(leaf: Any, dtype: Any) -> Array:
+    # Naming the dtype also drops weak types, which would recompile after a checkpoint.
+    return leaf if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.asarray(leaf, dtype)
+
+
+def _where(condition: Array, chosen: Envs, otherwise: Envs) -> Envs:
+    def pick(first: Array, second: Array) -> Array:
+        return jnp.where(condition.reshape(-1, *[1] * (first.ndim - 1)), first, second)
+
+    return jax.tree.map(pick, chosen, otherwise)

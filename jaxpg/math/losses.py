@@ -1,0 +1,71 @@
+"""Losses and their diagnostics. Each is per sample, of any shape, and a loss is to be minimised.
+
+No gradient flows into old log-probabilities, old values, advantages or targets.
+"""
+
+import chex
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxpg.math.returns import running_returns
+
+_MAX_LOG_WEIGHT = 30.0  # a larger weight's squared gradient overflows float32
+
+
+def clipped_surrogate_loss(
+    log_prob: ArrayLike, old_log_prob: ArrayLike, advantages: ArrayLike, clip_eps: ArrayLike = 0.2
+) -> Array:
+    """PPO's loss, −min(ρÂ, clip(ρ, 1 − ε, 1 + ε) Â), with ρ = exp(log_prob − old_log_prob)."""
+    log_ratio, advantages = _log_ratio(log_prob, old_log_prob, advantages)
+    # Clipping the logarithm keeps the gradient at 0, not NaN, where the ratio itself overflows.
+    capped = jnp.minimum(log_ratio, jnp.log1p(clip_eps))
+    floored = jnp.maximum(log_ratio, jnp.log1p(-jnp.minimum(clip_eps, 1)))
+    return -jnp.exp(jnp.where(advantages >= 0, capped, floored)) * advantages
+
+
+def surrogate_loss(log_prob: ArrayLike, old_log_prob: ArrayLike, advantages: ArrayLike) -> Array:
+    """−ρÂ, the per-step importance weight. At ρ = 1 its gradient is −Â ∇log π, the theorem's."""
+    log_ratio, advantages = _log_ratio(log_prob, old_log_prob, advantages)
+    return -jnp.exp(log_ratio) * advantages
+
+
+def trajectory_log_weights(log_ratios: ArrayLike, episode_start: ArrayLike, initial: ArrayLike = 0.0) -> Array:
+    """log Π_{k≤t} ρ_k from each episode's start, `[T, ...]`. `initial` is the weight before step 0."""
+    return running_returns(log_ratios, episode_start, 1.0, initial)
+
+
+def weighted_score_loss(log_prob: Array, log_weights: Array, advantages: Array) -> Array:
+    """−wÂ, whose gradient is −w Â ∇log π: the weight w, at most e³⁰, is held fixed."""
+    weights = jnp.exp(jnp.minimum(log_weights, _MAX_LOG_WEIGHT))
+    return surrogate_loss(log_prob, log_prob, weights * advantages)
+
+
+def value_loss(
+    values: ArrayLike, targets: ArrayLike, old_values: ArrayLike | None = None, clip: ArrayLike | None = None
+) -> Array:
+    """½ (V − target)². With `clip`, the larger of that and the loss of V held within `clip` of its old value."""
+    values, targets = jnp.asarray(values), lax.stop_gradient(jnp.asarray(targets))
+    chex.assert_equal_shape([values, targets])
+    loss = 0.5 * (values - targets) ** 2
+    if clip is None:
+        return loss
+    old_values = lax.stop_gradient(jnp.asarray(old_values))
+    held = jnp.clip(values, old_values - clip, old_values + clip)
+    return jnp.maximum(loss, 0.5 * (held - targets) ** 2)
+
+
+def entropy_loss(entropy: ArrayLike) -> Array:
+    """−H: minimising it keeps the policy exploring."""
+    return -jnp.asarray(entropy)
+
+
+def approximate_kl(log_ratio: ArrayLike) -> Array:
+    """ρ − 1 − log ρ: never negative, and its mean under the old policy is KL(old ‖ new)."""
+    return jnp.expm1(jnp.asarray(log_ratio)) - jnp.asarray(log_ratio)
+
+
+def _log_ratio(log_prob: ArrayLike, old_log_prob: ArrayLike, advantages: ArrayLike) -> tuple[Array, Array]:
+    log_prob, old_log_prob, advantages = map(jnp.asarray, (log_prob, old_log_prob, advantages))
+    chex.assert_equal_shape([log_prob, old_log_prob, advantages])
+    return log_prob - lax.stop_gradient(old_log_prob), lax.stop_gradient(advantages)

@@ -1,0 +1,40 @@
+"""The natural gradient step, on flat parameter vectors."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def conjugate_gradients(product: Callable[[Array], Array], target: Array, iterations: int) -> Array:
+    """Approach the x with `product(x) = target`, for a symmetric positive semi-definite product."""
+
+    def improve(_: int, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        solution, residual, direction = state
+        image = product(direction)
+        error, curvature = jnp.sum(residual**2), jnp.sum(direction * image)
+        # Past convergence, rounding alone would steer the solution.
+        useful = (error > 1e-12 * jnp.sum(target**2)) & (curvature > 0)
+        size = jnp.where(useful, error / jnp.where(useful, curvature, 1), 0)
+        residual = residual - size * image
+        keep = jnp.where(useful, jnp.sum(residual**2) / jnp.where(useful, error, 1), 0)
+        return solution + size * direction, residual, residual + keep * direction
+
+    return lax.fori_loop(0, iterations, improve, (jnp.zeros_like(target), target, target))[0]
+
+
+def natural_step(fisher_product: Callable[[Array], Array], gradient: Array, max_kl: Array, iterations: int) -> Array:
+    """The step s along F⁻¹g with ½ sᵀFs = `max_kl`; zero where the gradient is."""
+    direction = conjugate_gradients(fisher_product, gradient, iterations)
+    curvature = jnp.sum(direction * gradient)  # equals xᵀFx at every iterate of conjugate gradients
+    return direction * jnp.where(curvature > 0, jnp.sqrt(2 * max_kl) * lax.rsqrt(curvature), 0)
+
+
+def backtrack(acceptable: Callable[[Array], Array], shrink: float = 0.8, tries: int = 15) -> Array:
+    """The first of 1, shrink, shrink², … that is `acceptable`, or 0 if none of `tries` is."""
+
+    def attempt(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        fraction = shrink ** state[0].astype(jnp.float32)
+        return state[0] + 1, jnp.where(acceptable(fraction), fraction, 0)
+
+    return lax.while_loop(lambda s: (s[0] < tries) & (s[1] == 0), attempt, (jnp.int32(0), jnp.float32(0)))[1]

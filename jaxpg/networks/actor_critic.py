@@ -1,0 +1,131 @@
+"""The built-in network: an encoder, dense layers and an optional memory cell under each head."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpg.config.settings import Config
+from jaxpg.envs.spaces import ActionSpace, Box, Observation, ObservationSpec, entries, policy_size
+from jaxpg.errors import InputError, unknown
+from jaxpg.networks.base import Carry, Network
+from jaxpg.networks.layers import Dense, orthogonal
+from jaxpg.networks.memory import CELLS
+
+_KERNEL = 3
+_STRIDE_FROM = 16  # an image at least this large is halved by each convolution
+
+
+class Torso(nn.Module):
+    """From observation entries `[T, B, ...]` to features. Memory sits after the first dense layer."""
+
+    config: Config
+
+    @nn.compact
+    def __call__(self, carry: Carry, obs: dict[str, Array], episode_start: Array) -> tuple[Carry, Array]:
+        config = self.config
+        hidden = jnp.concatenate([self._encode(index, obs[name]) for index, name in enumerate(sorted(obs))], -1)
+        layers = [Dense(size, dtype=config.precision, name=f"dense_{i}") for i, size in enumerate(config.hidden_sizes)]
+        for layer in layers[:1]:
+            hidden = self._activate(layer(hidden))
+        if config.memory != "none":
+            cell = CELLS[config.memory][0](config.memory_size, name="memory")
+            carry, remembered = cell(carry, hidden, episode_start)
+            hidden = jnp.concatenate([hidden, remembered], -1)
+        for layer in layers[1:]:
+            hidden = self._activate(layer(hidden))
+        return carry, hidden
+
+    def _encode(self, index: int, entry: Array) -> Array:
+        encoded = entry
+        if self.config.encoder == "cnn" and _is_image(entry.shape[2:]):
+            encoded = entry.reshape(-1, *entry.shape[2:4], math.prod(entry.shape[4:]))
+            for depth, channels in enumerate(self.config.conv_channels):
+                side = min(encoded.shape[1:3])
+                convolve = nn.Conv(
+                    channels,
+                    (_KERNEL, _KERNEL),
+                    strides=2 if side >= _STRIDE_FROM else 1,
+                    padding="VALID" if side >= _KERNEL else "SAME",
+                    kernel_init=orthogonal(2**0.5),
+                    dtype=self.config.precision,
+                    name=f"conv_{index}_{depth}",
+                )
+                encoded = self._activate(convolve(encoded))
+        return encoded.reshape(*entry.shape[:2], -1)
+
+    def _activate(self, hidden: Array) -> Array:
+        if self.config.layer_norm:
+            hidden = nn.LayerNorm(dtype=self.config.precision)(hidden)
+        return getattr(nn, self.config.activation)(hidden)
+
+
+class ActorCritic(nn.Module):
+    """A policy head and a value head, each on a torso of its own unless they share one."""
+
+    config: Config
+    action_space: ActionSpace
+
+    @nn.compact
+    def __call__(self, carry: Carry, obs: Observation, episode_start: Array) -> tuple[Carry, tuple[Any, Array]]:
+        config, everything = self.config, entries(obs)
+        seen = {name: everything[name] for name in actor_entries(everything, config.critic_keys)}
+        carry = dict(carry)
+        carry["actor"], features = Torso(config, name="actor")(carry["actor"], seen, episode_start)
+        policy: Any = Dense(policy_size(self.action_space), gain=0.01, name="policy_head")(features)
+        if isinstance(self.action_space, Box):
+            first = nn.initializers.constant(math.log(config.initial_std))
+            policy = policy, self.param("log_std", first, policy.shape[-1:], jnp.float32)
+        if not config.has_critic:
+            return carry, (policy, jnp.zeros(episode_start.shape, jnp.float32))
+        if not config.shared_torso:
+            carry["critic"], features = Torso(config, name="critic")(carry["critic"], everything, episode_start)
+        return carry, (policy, Dense(1, gain=1.0, name="value_head")(features)[..., 0])
+
+
+def actor_entries(names: Iterable[str], critic_keys: tuple[str, ...]) -> list[str]:
+    """The entries that the actor sees. A critic's key also covers what is nested under it."""
+    return [name for name in names if not any(f"{name}.".startswith(f"{key}.") for key in critic_keys)]
+
+
+def actor_critic(config: Config, obs_spec: ObservationSpec, action_space: ActionSpace) -> Network:
+    """The network that `config` describes."""
+    _check_fit(config, obs_spec)
+    module = ActorCritic(config, action_space)
+    torsos = ("actor", "critic") if config.has_critic and not config.shared_torso else ("actor",)
+
+    def initial_carry(batch_size: int) -> Carry:
+        if config.memory == "none":
+            return ()
+        width = config.memory_size * CELLS[config.memory][1]
+        return {torso: jnp.zeros((batch_size, width), jnp.float32) for torso in torsos}
+
+    def init(key: Array, obs: Observation) -> Any:
+        return module.init(key, initial_carry(1) or dict.fromkeys(torsos), obs, jnp.ones((1, 1), bool))["params"]
+
+    def apply(params: Any, carry: Carry, obs: Observation, episode_start: Array) -> Any:
+        new_carry, outputs = module.apply({"params": params}, carry or dict.fromkeys(torsos), obs, episode_start)
+        return (new_carry if carry else ()), outputs
+
+    return Network(init, initial_carry, apply)
+
+
+def _is_image(shape: tuple[int, ...]) -> bool:
+    return len(shape) >= 2 and min(shape[:2]) >= _KERNEL
+
+
+def _check_fit(config: Config, obs_spec: ObservationSpec) -> None:
+    fields = entries(obs_spec)
+    if config.critic_keys and not isinstance(obs_spec, dict):
+        raise InputError("critic_keys needs dictionary observations, and this environment gives one array")
+    for key in config.critic_keys:
+        if len(actor_entries(fields, (key,))) == len(fields):
+            raise unknown("observation entry in critic_keys:", key, fields)
+    if not actor_entries(fields, config.critic_keys):
+        raise InputError("critic_keys leaves the actor nothing to see")
+    if config.encoder == "cnn" and not any(_is_image(field.shape) for field in fields.values()):
+        shapes = ", ".join(str(field.shape) for field in fields.values())
+        raise InputError(f"encoder cnn needs an image, height × width × channels; the observation is {shapes}")

@@ -1,0 +1,121 @@
+"""The one path from raw observations to a distribution over actions and a value."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from jaxpg.config.settings import Config
+from jaxpg.envs.spaces import MASK_KEY, ActionSpace, Box, Field, Observation, ObservationSpec, entries, policy_size
+from jaxpg.errors import InputError
+from jaxpg.math.distributions import Distribution
+from jaxpg.math.moments import Moments
+from jaxpg.networks.actions import distribution, environment_action
+from jaxpg.networks.actor_critic import actor_critic
+from jaxpg.networks.base import Carry, Network, Params
+from jaxpg.networks.custom import as_network
+
+ObsMoments: TypeAlias = dict[str, Moments]
+"""The moments of each observation entry that is normalised; empty when none is."""
+
+OBS_CLIP = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """A network with what surrounds it. It holds no weights."""
+
+    network: Network
+    obs_spec: ObservationSpec
+    action_space: ActionSpace
+    action_bounds: str
+    normalize_obs: bool
+
+    @property
+    def recurrent(self) -> bool:
+        return bool(jax.tree.leaves(jax.eval_shape(lambda: self.network.initial_carry(1))))
+
+    def init(self, key: Array) -> Params:
+        return self.network.init(key, self.features({}, self._example_obs()))
+
+    def policy_parameters(self) -> np.ndarray:
+        """Which entries of the flattened parameters the policy reads, as opposed to the critic alone."""
+
+        def policy(params: Params) -> Distribution:
+            carry = self.network.initial_carry(1)
+            return self.apply(params, {}, carry, self._example_obs(), jnp.zeros((1, 1), bool))[1]
+
+        program = jax.make_jaxpr(policy)(jax.eval_shape(self.init, jax.random.key(0)))
+        _, read = dce_jaxpr(program.jaxpr, [True] * len(program.out_avals))
+        return np.repeat(read, [leaf.size for leaf in program.in_avals])
+
+    def empty_moments(self) -> ObsMoments:
+        """Labels and masks are never normalised."""
+        return {
+            name: Moments.empty(field.shape)
+            for name, field in entries(self.obs_spec).items()
+            if self.normalize_obs and not field.categories and name != MASK_KEY
+        }
+
+    def features(self, moments: ObsMoments, obs: Observation) -> Observation:
+        """What the network sees."""
+        fields = entries(self.obs_spec)
+        seen = {name: _feature(fields[name], moments.get(name), raw) for name, raw in entries(obs).items()}
+        return seen if isinstance(obs, dict) else seen["obs"]
+
+    def apply(
+        self, params: Params, moments: ObsMoments, carry: Carry, obs: Observation, episode_start: Array
+    ) -> tuple[Carry, Distribution, Array]:
+        """`(carry, policy, value)` for raw `obs[T, B]`. XLA drops whichever the caller does not use."""
+        carry, (output, value) = self.network.apply(params, carry, self.features(moments, obs), episode_start)
+        self._check_output(output, episode_start.shape)
+        policy = distribution(self.action_space, self.action_bounds, output, entries(obs).get(MASK_KEY))
+        return carry, policy, jnp.asarray(value, jnp.float32).reshape(episode_start.shape)
+
+    def step(
+        self, params: Params, moments: ObsMoments, carry: Carry, obs: Observation, episode_start: Array
+    ) -> tuple[Carry, Distribution, Array]:
+        """`apply` for one step, `obs[B]`."""
+        obs, episode_start = jax.tree.map(lambda leaf: leaf[None], (obs, episode_start))
+        carry, policy, value = self.apply(params, moments, carry, obs, episode_start)
+        return carry, jax.tree.map(lambda leaf: leaf[0], policy), value[0]
+
+    def environment_action(self, action: Array) -> Array:
+        return environment_action(self.action_space, self.action_bounds, action)
+
+    def _example_obs(self) -> Observation:
+        return jax.tree.map(lambda field: jnp.zeros((1, 1, *field.shape), field.dtype), self.obs_spec)
+
+    def _check_output(self, output: Any, batch: tuple[int, ...]) -> None:
+        size, continuous = policy_size(self.action_space), isinstance(self.action_space, Box)
+        first = output[0] if isinstance(output, tuple) else output
+        if isinstance(output, tuple) != continuous or jnp.shape(first) != (*batch, size):
+            wanted = f"(mean, log_std), with {size} means" if continuous else f"{size} logits"
+            raise InputError(f"the network must give {wanted} for each observation")
+
+
+def make_agent(config: Config, obs_spec: ObservationSpec, action_space: ActionSpace, network: Any = None) -> Agent:
+    """The agent of `config`, around the built-in network or the user's own."""
+    mask = entries(obs_spec).get(MASK_KEY)
+    if mask and isinstance(action_space, Box):
+        raise InputError(f"{MASK_KEY} cannot apply to continuous actions")
+    if mask and math.prod(mask.shape) != policy_size(action_space):
+        raise InputError(f"{MASK_KEY} has shape {mask.shape}, but there are {policy_size(action_space)} actions to mark")
+    if MASK_KEY in config.critic_keys:
+        raise InputError(f"critic_keys cannot hide {MASK_KEY} from the actor")
+    if network is not None and (config.critic_keys or config.memory != "none"):
+        raise InputError("memory and critic_keys shape the built-in network; with your own, build them into it")
+    built = actor_critic(config, obs_spec, action_space) if network is None else as_network(network)
+    return Agent(built, obs_spec, action_space, config.action_bounds, config.normalize_obs)
+
+
+def _feature(field: Field, moments: Moments | None, raw: Array) -> Array:
+    if field.categories:
+        return jax.nn.one_hot(raw, field.categories, dtype=jnp.float32)
+    feature = raw.astype(jnp.float32)
+    return feature if moments is None else jnp.clip(moments.standardize(feature), -OBS_CLIP, OBS_CLIP)

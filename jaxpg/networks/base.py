@@ -1,0 +1,26 @@
+"""The one interface that every network has."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from jax import Array
+
+Params: TypeAlias = Any
+Carry: TypeAlias = Any
+
+
+class Network(NamedTuple):
+    """Three pure functions.
+
+    - `init(key, obs)` gives the parameters, from an example `obs[1, 1]`.
+    - `initial_carry(batch_size)` gives the memory, batch first; `()` for a feed-forward network.
+    - `apply(params, carry, obs[T, B], episode_start[T, B])` gives `(carry, (policy, value))`. It
+      resets the carry wherever `episode_start` is set. `policy` is logits `[T, B, A]`, or
+      `(mean, log_std)` for continuous actions; `value` is `[T, B]`.
+
+    `obs` is float32, normalised and with labels one-hot encoded: an array or a flat dictionary.
+    """
+
+    init: Callable[[Array, Any], Params]
+    initial_carry: Callable[[int], Carry]
+    apply: Callable[[Params, Carry, Any, Array], tuple[Carry, tuple[Any, Array]]]

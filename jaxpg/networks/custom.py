@@ -1,0 +1,81 @@
+"""A user's own Linen or NNX module as a `Network`.
+
+A feed-forward module maps `obs[N]` to `(policy, value)`. A recurrent one has a method
+`initial_carry(batch_size)` and is called as `Network.apply` is, less the parameters.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxpg.errors import InputError
+from jaxpg.networks.base import Carry, Network, Params
+
+
+def as_network(model: Any) -> Network:
+    """`model` is a `Network`, a Linen module, an NNX module, or a function from `nnx.Rngs` to one."""
+    if isinstance(model, nn.Module):
+        return _from_linen(model)
+    if all(hasattr(model, name) for name in Network._fields):
+        return Network(model.init, model.initial_carry, model.apply)
+    if callable(model):
+        return _from_nnx(model)
+    raise InputError(f"network must be a jaxpg.Network, or a Linen or NNX module, not a {type(model).__name__}")
+
+
+def _from_linen(module: Any) -> Network:
+    def only_params(variables: Any) -> Params:
+        if others := sorted(set(variables) - {"params"}):
+            raise InputError(f"the network keeps {', '.join(others)}, which would change between rollout and update")
+        return variables["params"]
+
+    def call(params: Params, *inputs: Any) -> Any:
+        return module.apply({"params": params}, *inputs)
+
+    if not hasattr(module, "initial_carry"):
+        return _feed_forward(lambda key, obs: only_params(module.init(key, _merge_time(obs))), call)
+
+    def initial_carry(batch_size: int) -> Carry:
+        return module.apply({}, batch_size, method="initial_carry")
+
+    def init(key: Array, obs: Any) -> Params:
+        return only_params(module.init(key, initial_carry(1), obs, jnp.ones((1, 1), bool)))
+
+    return Network(init, initial_carry, call)
+
+
+def _from_nnx(model: Any) -> Network:
+    from flax import nnx  # slow to import, and few runs need it
+
+    def build(key: Array) -> Any:
+        return model if isinstance(model, nnx.Module) else model(nnx.Rngs(key))
+
+    example = build(jax.random.key(0))
+    graph, _, constants = nnx.split(example, nnx.Param, ...)
+
+    def init(key: Array, obs: Any) -> Params:
+        return nnx.to_pure_dict(nnx.state(build(key), nnx.Param))
+
+    def call(params: Params, *inputs: Any) -> Any:
+        return nnx.merge(graph, params, constants, copy=True)(*inputs)
+
+    return Network(init, example.initial_carry, call) if hasattr(example, "initial_carry") else _feed_forward(init, call)
+
+
+def _merge_time(obs: Any) -> Any:
+    return jax.tree.map(lambda entry: entry.reshape(-1, *entry.shape[2:]), obs)
+
+
+def _feed_forward(init: Callable[[Array, Any], Params], call: Callable[[Params, Any], Any]) -> Network:
+    def apply(params: Params, carry: Carry, obs: Any, episode_start: Array) -> Any:
+        def split_time(output: Array) -> Array:
+            return output.reshape(*episode_start.shape, -1) if output.ndim > 1 else output
+
+        policy, value = call(params, _merge_time(obs))
+        return carry, (jax.tree.map(split_time, policy), value.reshape(episode_start.shape))
+
+    return Network(init, lambda batch_size: (), apply)

@@ -1,0 +1,43 @@
+"""Every random key is a function of the root key and of where it is used.
+
+So chunking, logging, evaluation and the layout over devices cannot change a random stream.
+"""
+
+from enum import IntEnum
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+
+class Stream(IntEnum):
+    """What a key is for. Stored runs depend on these numbers."""
+
+    PARAMS = 0
+    FIRST_START = 1
+    VARIED = 2
+    STAGGER = 3
+    NOISE = 4
+    STEP = 5
+    RESET = 6
+    POOL = 7
+    SHUFFLE = 8
+    PERIODIC_EVALUATION = 9
+    FINAL_EVALUATION = 10
+
+
+def root_of(key: Array) -> Array:
+    """The root, as plain uint32 data, from a key of any kind."""
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def stream_keys(root: Array, counter: ArrayLike) -> Array:
+    """One key for each `Stream`, for the iteration or episode numbered `counter`."""
+    key = jax.random.fold_in(jax.random.wrap_key_data(root, impl="threefry2x32"), counter)
+    return jax.random.split(key, 16)
+
+
+def numbered_keys(key: Array, numbers: Array) -> Array:
+    """A key for each integer, in the shape of `numbers`."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, numbers.ravel()).reshape(numbers.shape)
