@@ -10,7 +10,13 @@ _HOMES = {
     "config.settings": ("Config",),
     "config.presets": ("preset",),
     "math.returns": ("gae", "discounted_returns", "n_step_advantages"),
-    "math.losses": ("clipped_surrogate_loss", "surrogate_loss", "value_loss", "entropy_loss", "approximate_kl"),
+    "math.losses": (
+        "clipped_surrogate_loss",
+        "surrogate_loss",
+        "value_loss",
+        "entropy_loss",
+        "approximate_kl",
+    ),
     "math.distributions": ("Categorical", "MultiCategorical", "Gaussian", "TanhGaussian"),
     "math.moments": ("Moments",),
     "envs.registry": ("make_env",),
@@ -23,7 +29,7 @@ _HOMES = {
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 
-__all__ = sorted([*_MODULE_OF, "exact"])  # noqa: PLE0605
+__all__ = sorted([*_MODULE_OF, "exact"])
 
 
 def __getattr__(name: str) -> Any:

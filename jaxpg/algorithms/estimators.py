@@ -41,7 +41,9 @@ def moments_of(values: Array, used: Array | None, shards: Shards) -> Moments:
     return Moments.of(values.ravel(), None if used is None else used.ravel()).across(shards)
 
 
-def weigh_advantages(config: Config, shards: Shards, rollout: Rollout, advantages: Array, gamma: Array) -> Array:
+def weigh_advantages(
+    config: Config, shards: Shards, rollout: Rollout, advantages: Array, gamma: Array
+) -> Array:
     """Standardise over the whole batch, then apply the theorem's γᵗ, as the settings ask."""
     if config.normalize_advantage:
         advantages = moments_of(advantages, rollout.used, shards).standardize(advantages)

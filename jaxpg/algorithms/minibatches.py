@@ -51,7 +51,10 @@ def pack_rows(columns: Any) -> Callable[[Array], Any]:
 
     def gather(indices: Array) -> Any:
         parts = lax.split(take(rows, indices), [part.shape[1] for part in flat], indices.ndim)
-        shaped = (p.reshape(*indices.shape, *x.shape[1:]).astype(x.dtype) for p, x in zip(parts, leaves, strict=True))
+        shaped = (
+            p.reshape(*indices.shape, *x.shape[1:]).astype(x.dtype)
+            for p, x in zip(parts, leaves, strict=True)
+        )
         return structure.unflatten(shaped)
 
     return gather
@@ -89,7 +92,11 @@ class Minibatches:
     def whole(self) -> Array:
         """The batch as one minibatch."""
         sequences = jnp.arange(self._rows * self._envs, dtype=jnp.int32)
-        return sequences.reshape(self._rows, -1) if self._setup.config.whole_episodes else self._in_pieces(sequences)
+        return (
+            sequences.reshape(self._rows, -1)
+            if self._setup.config.whole_episodes
+            else self._in_pieces(sequences)
+        )
 
     def shuffled(self, key: Array, count: int) -> Array:
         """`count` minibatches that hold every sequence once.
@@ -113,7 +120,9 @@ class Minibatches:
         steps = sequences[None]
         if self._length > 1:
             row, env = jnp.divmod(sequences, self._envs)
-            steps = (row * self._length + jnp.arange(self._length, dtype=jnp.int32)[:, None]) * self._envs + env
+            steps = (
+                row * self._length + jnp.arange(self._length, dtype=jnp.int32)[:, None]
+            ) * self._envs + env
         obs = jax.tree.map(lambda leaf: take(leaf, steps), self._obs)
         carry = jax.tree.map(lambda leaf: take(leaf, sequences), self._carry)
         return Samples(obs, carry, *self._gather_scalars(steps))

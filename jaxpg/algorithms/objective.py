@@ -30,12 +30,16 @@ def per_step(log_prob: Array, samples: Samples, hyper: Hyper, log_weight: Array)
 
 def clipped(log_prob: Array, samples: Samples, hyper: Hyper, log_weight: Array) -> tuple[Array, Array]:
     """The weight ρ_t, with no gain from moving it further than ε from 1."""
-    return losses.clipped_surrogate_loss(log_prob, samples.log_prob, samples.advantage, hyper.clip_eps), log_weight
+    return losses.clipped_surrogate_loss(
+        log_prob, samples.log_prob, samples.advantage, hyper.clip_eps
+    ), log_weight
 
 
 def trajectory(log_prob: Array, samples: Samples, hyper: Hyper, log_weight: Array) -> tuple[Array, Array]:
     """The weight Π_{k≤t} ρ_k, which also corrects for the states that the new policy visits."""
-    log_weights = losses.trajectory_log_weights(log_prob - samples.log_prob, samples.episode_start, log_weight)
+    log_weights = losses.trajectory_log_weights(
+        log_prob - samples.log_prob, samples.episode_start, log_weight
+    )
     return losses.weighted_score_loss(log_prob, log_weights, samples.advantage), log_weights[-1]
 
 
@@ -43,11 +47,17 @@ def actor_critic_loss(setup: Setup, policy_term: PolicyTerm) -> Loss:
     """policy term + value_coef · value loss − entropy_coef · entropy."""
 
     def loss(params: Params, moments: ObsMoments, hyper: Hyper, log_weight: Array, samples: Samples) -> Any:
-        _, policy, value = setup.agent.apply(params, moments, samples.carry, samples.obs, samples.episode_start)
+        _, policy, value = setup.agent.apply(
+            params, moments, samples.carry, samples.obs, samples.episode_start
+        )
         log_prob, entropy = policy.log_prob(samples.action), policy.entropy()
         policy_loss, log_weight = policy_term(log_prob, samples, hyper, log_weight)
         log_ratio = log_prob - samples.log_prob
-        terms = {"policy_loss": policy_loss, "entropy": entropy, "approx_kl": losses.approximate_kl(log_ratio)}
+        terms = {
+            "policy_loss": policy_loss,
+            "entropy": entropy,
+            "approx_kl": losses.approximate_kl(log_ratio),
+        }
         total = policy_loss + hyper.entropy_coef * losses.entropy_loss(entropy)
         if hyper.clip_eps is not None:
             terms["clip_fraction"] = (jnp.abs(jnp.expm1(log_ratio)) > hyper.clip_eps).astype(jnp.float32)

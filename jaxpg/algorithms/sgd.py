@@ -71,7 +71,9 @@ class SGD:
     ) -> tuple[Params, Diagnostics]:
         def measure(log_weight: Array, samples: Samples) -> tuple[Array, tuple[Params, Diagnostics]]:
             differentiate = jax.grad(self._loss, has_aux=True)
-            gradient, (log_weight, sums) = differentiate(params, batch.obs_moments, hyper, log_weight, samples)
+            gradient, (log_weight, sums) = differentiate(
+                params, batch.obs_moments, hyper, log_weight, samples
+            )
             return log_weight, (gradient, sums)
 
         return minibatches.fold(measure, minibatch, jnp.zeros(minibatch.shape[1], jnp.float32))

@@ -33,7 +33,11 @@ class LocalModel:
 
         def terms(samples: Samples) -> Diagnostics:
             entropy = samples.total(self._policy(flat, samples).entropy())
-            return {"policy_loss": self._loss(flat, samples), "approx_kl": self._kl(flat, samples), "entropy": entropy}
+            return {
+                "policy_loss": self._loss(flat, samples),
+                "approx_kl": self._kl(flat, samples),
+                "entropy": entropy,
+            }
 
         return self._mean(terms)
 
@@ -42,7 +46,9 @@ class LocalModel:
 
     def fisher_product(self, vector: Array) -> Array:
         """F v, where F is the Hessian of the KL at the old parameters."""
-        return self._mean(lambda s: jax.jvp(lambda flat: jax.grad(self._kl)(flat, s), (self.old,), (vector,))[1])
+        return self._mean(
+            lambda s: jax.jvp(lambda flat: jax.grad(self._kl)(flat, s), (self.old,), (vector,))[1]
+        )
 
     def _mean(self, measure: Any) -> Any:
         sums = self._minibatches.sum(measure, self._minibatches.whole())
@@ -62,7 +68,9 @@ class LocalModel:
 
 
 def build(setup: Setup) -> Algorithm:
-    def critic_loss(params: Params, moments: ObsMoments, hyper: Hyper, log_weight: Array, samples: Samples) -> Any:
+    def critic_loss(
+        params: Params, moments: ObsMoments, hyper: Hyper, log_weight: Array, samples: Samples
+    ) -> Any:
         value = setup.agent.apply(params, moments, samples.carry, samples.obs, samples.episode_start)[2]
         error = losses.value_loss(value, samples.target)
         return samples.total(error), (log_weight, summed(samples, {"value_loss": error, "loss": error}))
@@ -70,7 +78,9 @@ def build(setup: Setup) -> Algorithm:
     # The critic's steps may not touch what the policy reads, or they would leave the trust region.
     critic = SGD(setup, critic_loss, frozen=setup.agent.policy_parameters())
 
-    def improve(key: Array, learner: Learner, batch: Batch, hyper: Hyper, rate: Array) -> tuple[Learner, Diagnostics]:
+    def improve(
+        key: Array, learner: Learner, batch: Batch, hyper: Hyper, rate: Array
+    ) -> tuple[Learner, Diagnostics]:
         model = LocalModel(setup, learner.params, batch)
         old_loss, gradient = model.loss_and_gradient()
 
@@ -85,8 +95,13 @@ def build(setup: Setup) -> Algorithm:
 
         fraction = backtrack(acceptable)
         flat = jnp.where(fraction > 0, model.old + fraction * step, model.old)
-        learner, fitted = critic.improve(key, learner._replace(params=model.unravel(flat)), batch, hyper, rate)
-        checks = {"loss": fitted["loss"] + old_loss, "grad_norm": jnp.hypot(fitted["grad_norm"], jnp.linalg.norm(gradient))}
+        learner, fitted = critic.improve(
+            key, learner._replace(params=model.unravel(flat)), batch, hyper, rate
+        )
+        checks = {
+            "loss": fitted["loss"] + old_loss,
+            "grad_norm": jnp.hypot(fitted["grad_norm"], jnp.linalg.norm(gradient)),
+        }
         return learner, fitted | model.measure(flat) | checks | {"step_fraction": fraction}
 
     def gradient(params: Params, batch: Batch, hyper: Hyper) -> Params:

@@ -16,6 +16,7 @@ _SHARED: dict[str, Any] = {
     "conv_channels": (16,),
     "sweep_draws": 8,
     "sweep_seed": 0,
+    "init_member": 0,
 }
 
 DEFAULTS: dict[str, dict[str, Any]] = {
@@ -96,6 +97,8 @@ def why_ignored(name: str, values: Mapping[str, Any]) -> str | None:
     for other, settings in _IGNORED_WHEN.get(name, ()):
         if values.get(other) in settings:
             return f"with {other} {values[other]}"
+    if name == "init_member" and not values["init_from"]:
+        return "without init_from"
     draws = any(isinstance(axis, str) and ":" in axis for axis in values["sweep"].values())
     if name in ("sweep_draws", "sweep_seed") and not draws:
         return "without a random sweep"

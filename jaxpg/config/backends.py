@@ -12,11 +12,19 @@ class Tuning(NamedTuple):
     piece_samples: int | None = None
     """Samples that a network sees at a time, so that activations stay in cache. None is all."""
 
+    shard_samples: int = 16384
+    """The fewest samples of a minibatch for which a device of their own pays."""
+
+    group_envs: int | None = None
+    """Environments, over all members, that a device steps at once. None is as many as fit."""
+
     xla_flags: tuple[str, ...] = ()
 
 
 TUNING = {
-    "cpu": Tuning(piece_samples=512, xla_flags=("--xla_cpu_prefer_vector_width=512",)),
+    "cpu": Tuning(
+        piece_samples=512, shard_samples=512, group_envs=1, xla_flags=("--xla_cpu_prefer_vector_width=512",)
+    ),
     # Plain until an option has been measured on the device; benchmarks/gpu.py tries the candidates.
     "gpu": Tuning(),
     "tpu": Tuning(),

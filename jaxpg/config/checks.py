@@ -32,7 +32,9 @@ def _check_batch(config: "Config") -> None:
     batch = f"num_envs {config.num_envs} × rollout_length {config.rollout_length} = {config.batch_size} steps"
     length, minibatches = config.steps_per_sequence, config.minibatches or 1
     if config.batch_size > MAX_BATCH:
-        raise InputError(f"{batch}, past the limit of {MAX_BATCH:,} that keeps a batch in memory; lower either")
+        raise InputError(
+            f"{batch}, past the limit of {MAX_BATCH:,} that keeps a batch in memory; lower either"
+        )
     if config.rollout_length % length:
         raise InputError(f"sequence_length {length} does not divide rollout_length {config.rollout_length}")
     if (sequences := config.batch_size // length) % minibatches:
@@ -44,17 +46,23 @@ def _check_batch(config: "Config") -> None:
         cut = f", in {sequences} sequences of sequence_length {length}" if length > 1 else ""
         raise InputError(f"minibatches {minibatches} does not divide the batch: {batch}{cut}")
     if config.normalize_advantage and config.batch_size == 1 and not config.whole_episodes:
-        raise InputError("normalize_advantage makes a batch of one step zero; raise num_envs or switch it off")
+        raise InputError(
+            "normalize_advantage makes a batch of one step zero; raise num_envs or switch it off"
+        )
 
 
 def _check_features(config: "Config") -> None:
     estimators = MONTE_CARLO_ESTIMATORS if config.algo == "reinforce" else CRITIC_ESTIMATORS
     if config.estimator not in estimators:
-        raise InputError(f"estimator {config.estimator} is not {config.algo}'s; choose from {', '.join(estimators)}")
+        raise InputError(
+            f"estimator {config.estimator} is not {config.algo}'s; choose from {', '.join(estimators)}"
+        )
     if config.critic_keys and config.shared_torso:
         raise InputError("critic_keys needs a separate critic: shared_torso would show them to the actor")
     if config.reset_pool and config.env_ranges:
-        raise InputError("reset_pool cannot go with env_ranges: a start depends on its own environment's parameters")
+        raise InputError(
+            "reset_pool cannot go with env_ranges: a start depends on its own environment's parameters"
+        )
     if "max_steps_in_episode" in config.env_ranges:
         raise InputError("env_ranges cannot vary max_steps_in_episode: the time limit sizes buffers")
     if config.encoder == "cnn" and not config.conv_channels:
@@ -68,8 +76,3 @@ def _check_population(config: "Config") -> None:
         )
     if config.seed + config.num_seeds > 2**32:
         raise InputError(f"seed + num_seeds must be at most {2**32}")
-    if config.shard == "envs" and isinstance(config.devices, int) and config.env_blocks % config.devices:
-        raise InputError(
-            f"devices {config.devices} must divide both num_envs {config.num_envs} and the "
-            f"{config.sequences_per_minibatch} sequences of a minibatch, to shard envs"
-        )

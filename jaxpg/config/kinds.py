@@ -57,7 +57,9 @@ class Real:
         above = number >= self.low if self.ends[0] == "[" else number > self.low
         below = number <= self.high if self.ends[1] == "]" else number < self.high
         if not (above and below):
-            raise InputError(f"{name} must be in {self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}, not {value}")
+            raise InputError(
+                f"{name} must be in {self.ends[0]}{self.low:g}, {self.high:g}{self.ends[1]}, not {value}"
+            )
         if FLOAT32_MAX < abs(number) < math.inf:
             raise InputError(f"{name} is {value}, too large for float32")
         return number

@@ -12,6 +12,7 @@ from jaxpg.config.kinds import Choice, Count, Kind, ListOf, Real, Table, interva
 from jaxpg.errors import InputError, unknown
 
 MAX_STEPS = 10**15
+MAX_DEVICES = 2**12
 
 _POSITIVE = Real(0, ends="()")
 _BOUND = Real(0, math.inf, "(]")
@@ -95,8 +96,12 @@ class Config:
         Choice(("clipped", "per_step", "trajectory")), None, "how reused samples are weighted"
     )
     clip_eps: float = _setting(_POSITIVE, None, "how far the ratio may leave 1", traced=True)
-    value_clip: float = _setting(_BOUND, None, "how far a value may leave its old one; inf is off", traced=True)
-    target_kl: float = _setting(_BOUND, None, "the KL that ends an iteration's update; inf is off", traced=True)
+    value_clip: float = _setting(
+        _BOUND, None, "how far a value may leave its old one; inf is off", traced=True
+    )
+    target_kl: float = _setting(
+        _BOUND, None, "the KL that ends an iteration's update; inf is off", traced=True
+    )
     max_kl: float = _setting(_POSITIVE, None, "the trust region, as a mean KL", traced=True)
     cg_iterations: int = _setting(Count(1, 1000), None, "conjugate-gradient iterations")
     cg_damping: float = _setting(Real(0), None, "added to the Fisher matrix's diagonal", traced=True)
@@ -112,14 +117,22 @@ class Config:
     memory: str = _setting(Choice(("none", "gru", "lstm", "mingru")), "none", "the recurrent cell")
     memory_size: int = _setting(_WIDTH, None, "its width")
     sequence_length: int | str = _setting(
-        Count(1, 2**20, auto=True), None, "consecutive steps kept together; auto is the rollout with memory, else 1"
+        Count(1, 2**20, auto=True),
+        None,
+        "consecutive steps kept together; auto is the rollout with memory, else 1",
     )
     action_bounds: str = _setting(Choice(("clip", "tanh")), "clip", "how a Gaussian action is kept in bounds")
-    initial_std: float = _setting(_POSITIVE, 1.0, "a Gaussian policy's first spread, in half-widths of the bounds")
+    initial_std: float = _setting(
+        _POSITIVE, 1.0, "a Gaussian policy's first spread, in half-widths of the bounds"
+    )
     noise_correlation: float = _setting(
         Real(0, 1), 0.0, "correlation of the exploration noise from one step to the next", traced=True
     )
-    precision: str = _setting(Choice(("float32", "bfloat16")), "float32", "of the dense and convolutional layers")
+    precision: str = _setting(
+        Choice(("float32", "bfloat16")), "float32", "of the dense and convolutional layers"
+    )
+    init_from: str = _setting(text, "", "a run folder whose policy this run starts from")
+    init_member: int = _setting(Count(0, sweeps.MAX_MEMBERS), None, "which of its members")
 
     # Populations and devices
     num_seeds: int = _setting(Count(1, sweeps.MAX_MEMBERS), 1, "seeds for each combination of settings")
@@ -128,7 +141,7 @@ class Config:
     )
     sweep_draws: int = _setting(Count(1, sweeps.MAX_MEMBERS), None, "random draws of a sweep")
     sweep_seed: int = _setting(Count(0, 2**32 - 1), None, "their seed")
-    devices: int | str = _setting(Count(1, 2**16, auto=True), "auto", "devices to use; on CPU, cores")
+    devices: int | str = _setting(Count(1, MAX_DEVICES, auto=True), "auto", "devices to use; on CPU, cores")
     shard: str = _setting(Choice(("auto", "members", "envs")), "auto", "what is spread over them")
     group_size: int | str = _setting(
         Count(1, sweeps.MAX_MEMBERS, auto=True), "auto", "members that a device trains at once"
@@ -139,13 +152,17 @@ class Config:
         Count(1, MAX_STEPS, auto=True), "auto", "steps between rows; auto is a hundredth of the budget"
     )
     eval_every: int | str = _setting(
-        Count(0, MAX_STEPS, auto=True), "auto", "steps between evaluations; auto is a tenth of the budget, 0 never"
+        Count(0, MAX_STEPS, auto=True),
+        "auto",
+        "steps between evaluations; auto is a tenth of the budget, 0 never",
     )
     periodic_episodes: int = _setting(Count(1, 2**20), 32, "episodes of each periodic evaluation")
     eval_episodes: int = _setting(Count(1, 2**20), 256, "episodes of the final evaluation")
     eval_sample: bool = _setting(switch, False, "evaluate sampled actions, not greedy ones")
     checkpoint_every: int | str = _setting(
-        Count(0, MAX_STEPS, auto=True), "auto", "steps between checkpoints; auto goes by the clock, 0 saves only the end"
+        Count(0, MAX_STEPS, auto=True),
+        "auto",
+        "steps between checkpoints; auto goes by the clock, 0 saves only the end",
     )
     keep_checkpoints: int = _setting(Count(1, 10**6), 3, "how many of the latest to keep")
     tensorboard: bool = _setting(switch, False, "write TensorBoard event files too")
@@ -189,7 +206,11 @@ class Config:
     @property
     def budget(self) -> int:
         """`total_steps`, rounded up to whole iterations where their size is fixed."""
-        return self.total_steps if self.whole_episodes else -(-self.total_steps // self.batch_size) * self.batch_size
+        return (
+            self.total_steps
+            if self.whole_episodes
+            else -(-self.total_steps // self.batch_size) * self.batch_size
+        )
 
     @property
     def whole_episodes(self) -> bool:
@@ -218,6 +239,16 @@ class Config:
 
 
 SETTINGS: dict[str, Setting] = {f.name: f.metadata["setting"] for f in fields(Config)}
+POLICY_SHAPE = (
+    *("hidden_sizes", "activation", "layer_norm", "encoder", "conv_channels", "shared_torso", "critic_keys"),
+    *("memory", "memory_size", "action_bounds", "normalize_obs"),
+)
+"""The settings that give stored weights their meaning."""
+RESUMABLE = (
+    *("total_steps", "devices", "shard", "group_size", "log_every", "eval_every", "periodic_episodes"),
+    *("eval_episodes", "checkpoint_every", "keep_checkpoints", "tensorboard"),
+)
+"""The settings that may change when a run is resumed."""
 TRACED = tuple(name for name, setting in SETTINGS.items() if setting.traced)
 
 

@@ -32,7 +32,9 @@ def checked_axis(name: str, value: Any, kind: Kind) -> Axis:
         if not low < high < math.inf or (scale == "log" and low <= 0):
             raise InputError(f"'{value}' for {name} needs a finite LOW below HIGH, and above 0 for log")
         return f"{scale}:{low!r}:{high!r}"
-    listed = value.split(",") if isinstance(value, str) else [value] if isinstance(value, int | float) else value
+    listed = (
+        value.split(",") if isinstance(value, str) else [value] if isinstance(value, int | float) else value
+    )
     values = ListOf(kind, MAX_MEMBERS)(name, listed)
     if not values or len(set(values)) < len(values):
         raise InputError(f"the sweep over {name} needs at least one value, and none twice")

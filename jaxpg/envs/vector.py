@@ -60,7 +60,9 @@ class VectorEnv:
             if name not in env.params:
                 raise unknown("environment parameter", name, env.params)
         if not 1 <= env.time_limit <= MAX_TIME_LIMIT:
-            raise InputError(f"max_steps_in_episode must be from 1 to {MAX_TIME_LIMIT:,}, not {env.time_limit}")
+            raise InputError(
+                f"max_steps_in_episode must be from 1 to {MAX_TIME_LIMIT:,}, not {env.time_limit}"
+            )
         self.env, self._ranges = env, ranges
         try:
             self.start_shapes: Start = jax.eval_shape(self._widest_start, jax.random.key(0))
@@ -90,7 +92,9 @@ class VectorEnv:
         terminated, at_deadline = jnp.asarray(moved.terminated), time >= envs.deadline
         truncated = at_deadline | moved.truncated
         staggered = envs.deadline < self.env.time_limit
-        outcome = Outcome(moved.obs, jnp.asarray(moved.reward), terminated, truncated, episode_return, staggered)
+        outcome = Outcome(
+            moved.obs, jnp.asarray(moved.reward), terminated, truncated, episode_return, staggered
+        )
         continued = Envs(moved.obs, moved.state, {}, time, envs.deadline, episode_return)
         envs_next = _where(terminated | truncated, self.begin(starts, {}), continued)
         return envs_next._replace(varied=envs.varied), outcome
@@ -101,7 +105,9 @@ class VectorEnv:
 
     def _conform(self, obs: Any, state: Any) -> Start:
         start = Start(flatten_observation(obs), state)
-        return jax.tree.map(lambda leaf, like: _cast(leaf, like.dtype).reshape(like.shape), start, self.start_shapes)
+        return jax.tree.map(
+            lambda leaf, like: _cast(leaf, like.dtype).reshape(like.shape), start, self.start_shapes
+        )
 
     def _widest_start(self, key: Array) -> Start:
         """A start whose dtypes also hold what a step gives: `x=0` at reset is often a float later."""
@@ -118,7 +124,11 @@ class VectorEnv:
             return Field(like.shape, like.dtype.name, self.env.obs_categories.get(name, 0))
 
         obs = self.start_shapes.obs
-        return {name: field(name, like) for name, like in obs.items()} if isinstance(obs, dict) else field("", obs)
+        return (
+            {name: field(name, like) for name, like in obs.items()}
+            if isinstance(obs, dict)
+            else field("", obs)
+        )
 
 
 def _scalars(raw: Transition) -> tuple[Array, Array, Array]:

@@ -30,7 +30,9 @@ def surrogate_loss(log_prob: ArrayLike, old_log_prob: ArrayLike, advantages: Arr
     return -jnp.exp(log_ratio) * advantages
 
 
-def trajectory_log_weights(log_ratios: ArrayLike, episode_start: ArrayLike, initial: ArrayLike = 0.0) -> Array:
+def trajectory_log_weights(
+    log_ratios: ArrayLike, episode_start: ArrayLike, initial: ArrayLike = 0.0
+) -> Array:
     """log Π_{k≤t} ρ_k from each episode's start, `[T, ...]`. `initial` is the weight before step 0."""
     return running_returns(log_ratios, episode_start, 1.0, initial)
 

@@ -23,7 +23,9 @@ def conjugate_gradients(product: Callable[[Array], Array], target: Array, iterat
     return lax.fori_loop(0, iterations, improve, (jnp.zeros_like(target), target, target))[0]
 
 
-def natural_step(fisher_product: Callable[[Array], Array], gradient: Array, max_kl: Array, iterations: int) -> Array:
+def natural_step(
+    fisher_product: Callable[[Array], Array], gradient: Array, max_kl: Array, iterations: int
+) -> Array:
     """The step s along F⁻¹g with ½ sᵀFs = `max_kl`; zero where the gradient is."""
     direction = conjugate_gradients(fisher_product, gradient, iterations)
     curvature = jnp.sum(direction * gradient)  # equals xᵀFx at every iterate of conjugate gradients

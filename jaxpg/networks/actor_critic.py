@@ -27,8 +27,13 @@ class Torso(nn.Module):
     @nn.compact
     def __call__(self, carry: Carry, obs: dict[str, Array], episode_start: Array) -> tuple[Carry, Array]:
         config = self.config
-        hidden = jnp.concatenate([self._encode(index, obs[name]) for index, name in enumerate(sorted(obs))], -1)
-        layers = [Dense(size, dtype=config.precision, name=f"dense_{i}") for i, size in enumerate(config.hidden_sizes)]
+        hidden = jnp.concatenate(
+            [self._encode(index, obs[name]) for index, name in enumerate(sorted(obs))], -1
+        )
+        layers = [
+            Dense(size, dtype=config.precision, name=f"dense_{i}")
+            for i, size in enumerate(config.hidden_sizes)
+        ]
         for layer in layers[:1]:
             hidden = self._activate(layer(hidden))
         if config.memory != "none":
@@ -70,7 +75,9 @@ class ActorCritic(nn.Module):
     action_space: ActionSpace
 
     @nn.compact
-    def __call__(self, carry: Carry, obs: Observation, episode_start: Array) -> tuple[Carry, tuple[Any, Array]]:
+    def __call__(
+        self, carry: Carry, obs: Observation, episode_start: Array
+    ) -> tuple[Carry, tuple[Any, Array]]:
         config, everything = self.config, entries(obs)
         seen = {name: everything[name] for name in actor_entries(everything, config.critic_keys)}
         carry = dict(carry)
@@ -82,7 +89,9 @@ class ActorCritic(nn.Module):
         if not config.has_critic:
             return carry, (policy, jnp.zeros(episode_start.shape, jnp.float32))
         if not config.shared_torso:
-            carry["critic"], features = Torso(config, name="critic")(carry["critic"], everything, episode_start)
+            carry["critic"], features = Torso(config, name="critic")(
+                carry["critic"], everything, episode_start
+            )
         return carry, (policy, Dense(1, gain=1.0, name="value_head")(features)[..., 0])
 
 
@@ -104,10 +113,14 @@ def actor_critic(config: Config, obs_spec: ObservationSpec, action_space: Action
         return {torso: jnp.zeros((batch_size, width), jnp.float32) for torso in torsos}
 
     def init(key: Array, obs: Observation) -> Any:
-        return module.init(key, initial_carry(1) or dict.fromkeys(torsos), obs, jnp.ones((1, 1), bool))["params"]
+        return module.init(key, initial_carry(1) or dict.fromkeys(torsos), obs, jnp.ones((1, 1), bool))[
+            "params"
+        ]
 
     def apply(params: Any, carry: Carry, obs: Observation, episode_start: Array) -> Any:
-        new_carry, outputs = module.apply({"params": params}, carry or dict.fromkeys(torsos), obs, episode_start)
+        new_carry, outputs = module.apply(
+            {"params": params}, carry or dict.fromkeys(torsos), obs, episode_start
+        )
         return (new_carry if carry else ()), outputs
 
     return Network(init, initial_carry, apply)
@@ -128,4 +141,6 @@ def _check_fit(config: Config, obs_spec: ObservationSpec) -> None:
         raise InputError("critic_keys leaves the actor nothing to see")
     if config.encoder == "cnn" and not any(_is_image(field.shape) for field in fields.values()):
         shapes = ", ".join(str(field.shape) for field in fields.values())
-        raise InputError(f"encoder cnn needs an image, height × width × channels; the observation is {shapes}")
+        raise InputError(
+            f"encoder cnn needs an image, height × width × channels; the observation is {shapes}"
+        )

@@ -11,7 +11,16 @@ from jax import Array
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxpg.config.settings import Config
-from jaxpg.envs.spaces import MASK_KEY, ActionSpace, Box, Field, Observation, ObservationSpec, entries, policy_size
+from jaxpg.envs.spaces import (
+    MASK_KEY,
+    ActionSpace,
+    Box,
+    Field,
+    Observation,
+    ObservationSpec,
+    entries,
+    policy_size,
+)
 from jaxpg.errors import InputError
 from jaxpg.math.distributions import Distribution
 from jaxpg.math.moments import Moments
@@ -99,17 +108,23 @@ class Agent:
             raise InputError(f"the network must give {wanted} for each observation")
 
 
-def make_agent(config: Config, obs_spec: ObservationSpec, action_space: ActionSpace, network: Any = None) -> Agent:
+def make_agent(
+    config: Config, obs_spec: ObservationSpec, action_space: ActionSpace, network: Any = None
+) -> Agent:
     """The agent of `config`, around the built-in network or the user's own."""
     mask = entries(obs_spec).get(MASK_KEY)
     if mask and isinstance(action_space, Box):
         raise InputError(f"{MASK_KEY} cannot apply to continuous actions")
     if mask and math.prod(mask.shape) != policy_size(action_space):
-        raise InputError(f"{MASK_KEY} has shape {mask.shape}, but there are {policy_size(action_space)} actions to mark")
+        raise InputError(
+            f"{MASK_KEY} has shape {mask.shape}, but there are {policy_size(action_space)} actions to mark"
+        )
     if MASK_KEY in config.critic_keys:
         raise InputError(f"critic_keys cannot hide {MASK_KEY} from the actor")
     if network is not None and (config.critic_keys or config.memory != "none"):
-        raise InputError("memory and critic_keys shape the built-in network; with your own, build them into it")
+        raise InputError(
+            "memory and critic_keys shape the built-in network; with your own, build them into it"
+        )
     built = actor_critic(config, obs_spec, action_space) if network is None else as_network(network)
     return Agent(built, obs_spec, action_space, config.action_bounds, config.normalize_obs)
 

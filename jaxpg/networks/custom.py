@@ -24,13 +24,17 @@ def as_network(model: Any) -> Network:
         return Network(model.init, model.initial_carry, model.apply)
     if callable(model):
         return _from_nnx(model)
-    raise InputError(f"network must be a jaxpg.Network, or a Linen or NNX module, not a {type(model).__name__}")
+    raise InputError(
+        f"network must be a jaxpg.Network, or a Linen or NNX module, not a {type(model).__name__}"
+    )
 
 
 def _from_linen(module: Any) -> Network:
     def only_params(variables: Any) -> Params:
         if others := sorted(set(variables) - {"params"}):
-            raise InputError(f"the network keeps {', '.join(others)}, which would change between rollout and update")
+            raise InputError(
+                f"the network keeps {', '.join(others)}, which would change between rollout and update"
+            )
         return variables["params"]
 
     def call(params: Params, *inputs: Any) -> Any:
@@ -63,7 +67,11 @@ def _from_nnx(model: Any) -> Network:
     def call(params: Params, *inputs: Any) -> Any:
         return nnx.merge(graph, params, constants, copy=True)(*inputs)
 
-    return Network(init, example.initial_carry, call) if hasattr(example, "initial_carry") else _feed_forward(init, call)
+    return (
+        Network(init, example.initial_carry, call)
+        if hasattr(example, "initial_carry")
+        else _feed_forward(init, call)
+    )
 
 
 def _merge_time(obs: Any) -> Any:

@@ -88,5 +88,9 @@ def linear_recurrence(decay: Array, drive: Array, initial: Array) -> Array:
     return decays * initial + drives
 
 
-CELLS: dict[str, tuple[Callable[..., nn.Module], int]] = {"gru": (GRU, 1), "lstm": (LSTM, 2), "mingru": (MinGRU, 1)}
+CELLS: dict[str, tuple[Callable[..., nn.Module], int]] = {
+    "gru": (GRU, 1),
+    "lstm": (LSTM, 2),
+    "mingru": (MinGRU, 1),
+}
 """Each cell, with the width of its carry in multiples of its size."""

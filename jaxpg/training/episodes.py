@@ -35,7 +35,9 @@ def whole_episodes(
     @jax.jit  # traced once, for its shapes and for the loop
     def play(block: Array, unfinished: Array, actors: Actors) -> tuple[Actors, Rollout, Tally]:
         block_keys = jax.vmap(numbered_keys, (0, None))(keys, block)
-        return collector.rollout(block_keys, behaviour, actors, lambda start: (block == 0) | (unfinished & ~_since(start)))
+        return collector.rollout(
+            block_keys, behaviour, actors, lambda start: (block == 0) | (unfinished & ~_since(start))
+        )
 
     def add_block(progress: _Progress) -> _Progress:
         block, unfinished, actors, blocks, tally = progress
@@ -59,7 +61,9 @@ def whole_episodes(
     _, block_shapes, tally_shapes = play.eval_shape(*first)
     buffers = jax.tree.map(lambda like: jnp.zeros((most_blocks, *like.shape), like.dtype), block_shapes)
     nothing = jax.tree.map(jnp.zeros_like, tally_shapes)._replace(fault_rank=jnp.int32(faults.CLEAN))
-    played = lax.while_loop(lambda progress: progress.unfinished.any(), add_block, _Progress(*first, buffers, nothing))
+    played = lax.while_loop(
+        lambda progress: progress.unfinished.any(), add_block, _Progress(*first, buffers, nothing)
+    )
     return played.actors, jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2), played.blocks), played.tally
 
 

@@ -23,7 +23,13 @@ class _Play(NamedTuple):
 
 
 def episode_returns(
-    agent: Agent, vector: VectorEnv, params: Params, moments: ObsMoments, key: Array, episodes: Array, sample: bool
+    agent: Agent,
+    vector: VectorEnv,
+    params: Params,
+    moments: ObsMoments,
+    key: Array,
+    episodes: Array,
+    sample: bool,
 ) -> Array:
     """The return of each episode numbered in `episodes`, which depends on its number and `key` alone."""
     keys = jax.vmap(lambda key: jax.random.split(key, 4), out_axes=1)(numbered_keys(key, episodes))
@@ -41,5 +47,11 @@ def episode_returns(
         return _Play(play.time + 1, envs, carry, play.playing & ~envs.episode_start, returns)
 
     envs = vector.begin(starts, varied)
-    first = _Play(jnp.int32(0), envs, agent.network.initial_carry(len(episodes)), envs.episode_start, envs.episode_return)
+    first = _Play(
+        jnp.int32(0),
+        envs,
+        agent.network.initial_carry(len(episodes)),
+        envs.episode_start,
+        envs.episode_return,
+    )
     return lax.while_loop(lambda play: play.playing.any(), step, first).returns

@@ -54,4 +54,6 @@ def diagnose(
     in_update = jnp.where(jnp.isfinite(loss), jnp.where(jnp.isfinite(gradient), NONE, GRADIENT), LOSS)
     kind = jnp.where(rank == CLEAN, in_update, jnp.array(_IN_ORDER)[place]).astype(jnp.int32)
     steps = jnp.where(rank == CLEAN, taken, jnp.minimum((time + 1) * num_envs, taken))
-    return jax.tree.map(lambda old, new: jnp.where(earlier.kind == NONE, new, old), earlier, Fault(kind, before.plus(steps)))
+    return jax.tree.map(
+        lambda old, new: jnp.where(earlier.kind == NONE, new, old), earlier, Fault(kind, before.plus(steps))
+    )

@@ -19,13 +19,17 @@ from jaxpg.networks.base import Carry, Params
 class Policy:
     """An agent with its weights and normaliser. Observations may have any batch axes, or none."""
 
-    def __init__(self, agent: Agent, params: Params, obs_moments: ObsMoments, critic_keys: tuple[str, ...] = ()) -> None:
+    def __init__(
+        self, agent: Agent, params: Params, obs_moments: ObsMoments, critic_keys: tuple[str, ...] = ()
+    ) -> None:
         self.agent, self.params, self.obs_moments = agent, params, obs_moments
         self.action_space, self.recurrent = agent.action_space, agent.recurrent
         self.obs_spec: ObservationSpec = agent.obs_spec
         """What acting needs: the entries that only the critic sees are left out."""
         if isinstance(agent.obs_spec, dict):
-            self.obs_spec = {name: agent.obs_spec[name] for name in actor_entries(agent.obs_spec, critic_keys)}
+            self.obs_spec = {
+                name: agent.obs_spec[name] for name in actor_entries(agent.obs_spec, critic_keys)
+            }
 
     def act(self, obs: Any, key: Array | None = None) -> Array:
         """The greedy action, or a sampled one if given a `key`."""
@@ -46,7 +50,9 @@ class Policy:
         self, carry: Carry, obs: Any, episode_start: ArrayLike = False, key: Array | None = None
     ) -> tuple[Carry, Array]:
         """`act` with memory: `(carry, action)`. The carry restarts wherever `episode_start` is set."""
-        obs, batch = self._complete(flatten_observation(obs) if isinstance(self.obs_spec, dict) else jnp.asarray(obs))
+        obs, batch = self._complete(
+            flatten_observation(obs) if isinstance(self.obs_spec, dict) else jnp.asarray(obs)
+        )
         episode_start = jnp.broadcast_to(jnp.asarray(episode_start, bool), batch)
         return _step(self.agent, self.params, self.obs_moments, carry, obs, episode_start, key)
 
@@ -59,7 +65,9 @@ class Policy:
             shape = given[name].shape
             batches.append(shape[: len(shape) - len(field.shape)])
             if shape != (*batches[0], *field.shape):
-                raise InputError(f"{name} has shape {shape}; this policy needs batch axes, then {field.shape}")
+                raise InputError(
+                    f"{name} has shape {shape}; this policy needs batch axes, then {field.shape}"
+                )
         whole = {
             name: given[name] if name in needed else jnp.zeros((*batches[0], *field.shape), field.dtype)
             for name, field in entries(self.agent.obs_spec).items()
@@ -69,10 +77,18 @@ class Policy:
 
 @partial(jax.jit, static_argnames="agent")
 def _step(
-    agent: Agent, params: Params, moments: ObsMoments, carry: Carry, obs: Observation, episode_start: Array, key: Array | None
+    agent: Agent,
+    params: Params,
+    moments: ObsMoments,
+    carry: Carry,
+    obs: Observation,
+    episode_start: Array,
+    key: Array | None,
 ) -> tuple[Carry, Array]:
     batch = episode_start.shape
-    rows = jax.tree.map(lambda leaf: leaf.reshape(math.prod(batch), *leaf.shape[len(batch) :]), (carry, obs, episode_start))
+    rows = jax.tree.map(
+        lambda leaf: leaf.reshape(math.prod(batch), *leaf.shape[len(batch) :]), (carry, obs, episode_start)
+    )
     carry, policy, _ = agent.step(params, moments, *rows)
     action = agent.environment_action(policy.mode() if key is None else policy.sample(key))
     return jax.tree.map(lambda leaf: leaf.reshape(*batch, *leaf.shape[1:]), (carry, action))

@@ -71,11 +71,17 @@ class Collector:
         """Actors at the start of a fresh episode."""
         agent, numbers = self.setup.agent, self.setup.shards.indices(self.setup.config.num_envs)
         starts = self.vector.starts(numbered_keys(keys[Stream.FIRST_START], numbers), varied)
-        noise = jnp.zeros((len(numbers), policy_size(agent.action_space)), jnp.float32) if correlated else None
+        noise = (
+            jnp.zeros((len(numbers), policy_size(agent.action_space)), jnp.float32) if correlated else None
+        )
         return Actors(self.vector.begin(starts, varied), agent.network.initial_carry(len(numbers)), noise)
 
     def rollout(
-        self, keys: Array, behaviour: Behaviour, actors: Actors, mark_used: Callable[[Array], Array] | None = None
+        self,
+        keys: Array,
+        behaviour: Behaviour,
+        actors: Actors,
+        mark_used: Callable[[Array], Array] | None = None,
     ) -> tuple[Actors, Rollout, Tally]:
         """`rollout_length` steps. `mark_used` says, from `episode_start[T, B]`, which of them count."""
         config, agent = self.setup.config, self.setup.agent
@@ -85,7 +91,9 @@ class Collector:
         log_prob = steps.policy.log_prob(steps.action)
 
         terminated, truncated = outcome.terminated, outcome.truncated
-        if config.bootstrap_time_limit is False:  # a staggered cut is no part of the task, and still bootstraps
+        if (
+            config.bootstrap_time_limit is False
+        ):  # a staggered cut is no part of the task, and still bootstraps
             terminated |= truncated & ~outcome.staggered
 
         def critic(carry: Carry, obs: Any) -> Array:
@@ -114,12 +122,18 @@ class Collector:
 
         def step(actors: Actors, inputs: tuple[Array, Array, Any]) -> tuple[Actors, _Step]:
             (envs, carry, last_noise), (noise, step_keys, ticket) = actors, inputs
-            carry, policy, value = agent.step(behaviour.params, behaviour.obs_moments, carry, envs.obs, envs.episode_start)
+            carry, policy, value = agent.step(
+                behaviour.params, behaviour.obs_moments, carry, envs.obs, envs.episode_start
+            )
             if last_noise is not None:
-                last_noise = correlate_noise(noise, last_noise, envs.episode_start, behaviour.noise_correlation)
+                last_noise = correlate_noise(
+                    noise, last_noise, envs.episode_start, behaviour.noise_correlation
+                )
                 noise = last_noise if isinstance(agent.action_space, Box) else gumbel_from_normal(last_noise)
             action = policy.from_noise(noise)
-            moved, outcome = self.vector.step(step_keys, envs, agent.environment_action(action), redeem(ticket))
+            moved, outcome = self.vector.step(
+                step_keys, envs, agent.environment_action(action), redeem(ticket)
+            )
             # A feed-forward critic is cheaper outside the scan, on the whole rollout at once.
             record = _Step(envs.obs, envs.time, carry, policy, action, value if recurrent else None, outcome)
             return Actors(moved, carry, last_noise), record
@@ -161,7 +175,10 @@ def _tally(rollout: Rollout, outcome: Outcome, normalised: ObsMoments) -> Tally:
         return_sum=outcome.episode_return.sum(where=counted),
         length_sum=(rollout.time + 1).sum(where=counted, dtype=jnp.float32),
         obs_moments={
-            name: Moments.of(lax.collapse(seen[name], 0, 2), None if used is None else used.ravel()) for name in normalised
+            name: Moments.of(lax.collapse(seen[name], 0, 2), None if used is None else used.ravel())
+            for name in normalised
         },
-        fault_rank=faults.first_in_rollout(rollout.obs, rollout.log_prob, outcome.final_obs, rollout.reward, used),
+        fault_rank=faults.first_in_rollout(
+            rollout.obs, rollout.log_prob, outcome.final_obs, rollout.reward, used
+        ),
     )

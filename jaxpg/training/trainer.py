@@ -47,7 +47,9 @@ class Trainer:
 
     def sharded(self, shards: Shards) -> "Trainer":
         """The trainer of one device's share of the environments, to be called under `shard_map`."""
-        return self if shards == self.setup.shards else Trainer(self.setup._replace(shards=shards), self.vector)
+        return (
+            self if shards == self.setup.shards else Trainer(self.setup._replace(shards=shards), self.vector)
+        )
 
     def policy(self, state: TrainState) -> Policy:
         """The policy of `state`, from raw observations to environment actions."""
@@ -56,7 +58,9 @@ class Trainer:
     def collect(self, state: TrainState) -> tuple[TrainState, Rollout, Tally]:
         """Play one rollout. Only `state.actors` moves."""
         keys = stream_keys(state.key, state.iteration + 1)
-        behaviour = lax.stop_gradient(Behaviour(state.params, state.obs_moments, state.hyper.noise_correlation))
+        behaviour = lax.stop_gradient(
+            Behaviour(state.params, state.obs_moments, state.hyper.noise_correlation)
+        )
         if self.config.whole_episodes:
             actors, rollout, tally = whole_episodes(self._collector, keys, behaviour, state.actors)
         else:
@@ -80,7 +84,9 @@ class Trainer:
         progress = state.steps.approximate() / state.hyper.total_steps
         rate = scheduled_rate(self.config.schedule, state.hyper.learning_rate, progress)
         key = stream_keys(state.key, state.iteration + 1)[Stream.SHUFFLE]
-        learner, diagnostics = self._algorithm.improve(key, Learner(state.params, state.optimizer), batch, state.hyper, rate)
+        learner, diagnostics = self._algorithm.improve(
+            key, Learner(state.params, state.optimizer), batch, state.hyper, rate
+        )
         return state._replace(**learner._asdict()), diagnostics | {"learning_rate": rate}
 
     def gradient(self, state: TrainState, batch: Batch) -> Params:
@@ -90,14 +96,18 @@ class Trainer:
     def _init(self, key: Array, hyper: Hyper | None = None) -> TrainState:
         """The state before the first iteration. `hyper` replaces the config's traced settings."""
         config, agent = self.config, self.setup.agent
-        hyper = jax.tree.map(lambda value: jnp.asarray(value, jnp.float32), self.hyper if hyper is None else hyper)
+        hyper = jax.tree.map(
+            lambda value: jnp.asarray(value, jnp.float32), self.hyper if hyper is None else hyper
+        )
         root = root_of(key)
         keys, numbers = stream_keys(root, 0), self.setup.shards.indices(config.num_envs)
         params = jax.tree.map(lambda leaf: jnp.asarray(leaf, leaf.dtype), agent.init(keys[Stream.PARAMS]))
         varied = self.vector.draw_varied(numbered_keys(keys[Stream.VARIED], numbers))
         actors = self._collector.begin(keys, varied, correlated=hyper.noise_correlation is not None)
         if config.stagger_starts:
-            cuts = jax.random.randint(keys[Stream.STAGGER], (config.num_envs,), 0, self.vector.env.time_limit, jnp.int32)
+            cuts = jax.random.randint(
+                keys[Stream.STAGGER], (config.num_envs,), 0, self.vector.env.time_limit, jnp.int32
+            )
             actors = actors._replace(envs=actors.envs._replace(deadline=1 + cuts[numbers]))
         no_steps = jax.tree.map(jnp.asarray, StepCount.of(0))
         return TrainState(
@@ -124,19 +134,28 @@ class Trainer:
         with jax.named_scope("improve"):
             state, diagnostics = self.improve(state, batch)
 
-        taken = jnp.int32(self.config.batch_size) if rollout.used is None else shards.sum(rollout.used.sum(dtype=jnp.int32))
+        taken = (
+            jnp.int32(self.config.batch_size)
+            if rollout.used is None
+            else shards.sum(rollout.used.sum(dtype=jnp.int32))
+        )
         moved = diagnostics["grad_norm"] + 0 * ravel_pytree(state.params)[0].sum()
         rank, loss = shards.min(tally.fault_rank), diagnostics.pop("loss")
         if self.config.has_critic:
             diagnostics["explained_variance"] = _explained_variance(batch, shards)
         state = state._replace(
             # Only now, so that the update saw observations exactly as the rollout did.
-            obs_moments={name: old.merge(tally.obs_moments[name].across(shards)) for name, old in state.obs_moments.items()},
+            obs_moments={
+                name: old.merge(tally.obs_moments[name].across(shards))
+                for name, old in state.obs_moments.items()
+            },
             iteration=state.iteration + 1,
             steps=state.steps.plus(taken),
             fault=faults.diagnose(state.fault, rank, loss, moved, state.steps, taken, self.config.num_envs),
         )
-        return state, Metrics(*shards.sum((tally.episodes, tally.return_sum, tally.length_sum)), **diagnostics)
+        return state, Metrics(
+            *shards.sum((tally.episodes, tally.return_sum, tally.length_sum)), **diagnostics
+        )
 
     def _train(self, state: TrainState, iterations: int) -> tuple[TrainState, Metrics]:
         """A scan of `iterations` steps, with their metrics stacked."""
@@ -144,7 +163,12 @@ class Trainer:
 
 
 def make_trainer(
-    config: Config, env: Any = None, network: Any = None, optimizer: Any = None, *, tuning: Tuning | None = None
+    config: Config,
+    env: Any = None,
+    network: Any = None,
+    optimizer: Any = None,
+    *,
+    tuning: Tuning | None = None,
 ) -> Trainer:
     """The trainer of one agent. Raises `InputError` for what cannot work.
 
@@ -167,5 +191,7 @@ def make_trainer(
 def _explained_variance(batch: Batch, shards: Shards) -> Array:
     """1 − Var(target − V) / Var(target); 0 where the targets do not vary."""
     used = batch.rollout.used
-    error, total = (moments_of(x, used, shards).var for x in (batch.target - batch.rollout.value, batch.target))
+    error, total = (
+        moments_of(x, used, shards).var for x in (batch.target - batch.rollout.value, batch.target)
+    )
     return jnp.where(total > 0, 1 - error / jnp.where(total > 0, total, 1), 0)

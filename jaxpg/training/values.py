@@ -24,7 +24,9 @@ def values_in_pieces(critic: Critic, obs: Observation, tuning: Tuning) -> Array:
     return lax.map(lambda piece: critic((), piece), pieces).reshape(steps, envs)
 
 
-def next_values(critic: Critic, values: Array, carries: Carry, final_obs: Observation, bootstraps: Array) -> Array:
+def next_values(
+    critic: Critic, values: Array, carries: Carry, final_obs: Observation, bootstraps: Array
+) -> Array:
     """V of the observation that each action produced, `[T, B]`; meaningless after a termination.
 
     Within an episode that is the following step's value. Only the rollout's last step, and the
@@ -40,4 +42,6 @@ def next_values(critic: Critic, values: Array, carries: Carry, final_obs: Observ
         return jnp.where(chosen, lax.stop_gradient(critic(*inputs)), result), pending & ~chosen
 
     following = lax.stop_gradient(jnp.roll(values, -1, 0))
-    return lax.while_loop(lambda state: state[1].any(), evaluate_earliest, (following, bootstraps.at[-1].set(True)))[0]
+    return lax.while_loop(
+        lambda state: state[1].any(), evaluate_earliest, (following, bootstraps.at[-1].set(True))
+    )[0]

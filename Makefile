@@ -1,0 +1,40 @@
+PYTHON ?= python3
+
+.PHONY: run test test-extras lint bench clean
+
+run: .venv/.run
+	.venv/bin/jaxpg train --env CartPole-v1 $(ARGS)
+
+test: .venv/.test
+	.venv/bin/python -m pytest -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# The other suites and ONNX bring many packages, so they get an environment of their own.
+test-extras: .venv-extras/.ready
+	.venv-extras/bin/python -m pytest -m extras -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/.lint
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports --no-cache
+
+bench: .venv/.bench
+	.venv/bin/python -m benchmarks.speed $(ARGS)
+
+clean:
+	rm -rf .venv .venv-extras
+
+.venv/.run: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.test .venv/.lint .venv/.bench: .venv/.%: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-extras/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-extras
+	.venv-extras/bin/python -m pip install --quiet --editable ".[test,brax,playground,craftax,jumanji,pgx,onnx]"
+	touch $@

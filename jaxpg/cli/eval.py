@@ -1,0 +1,53 @@
+"""Play whole episodes with a trained policy, and report their returns."""
+
+import argparse
+import contextlib
+import json
+import math
+import sys
+
+from jaxpg.cli.options import add_policy_arguments, add_settings, given_settings
+from jaxpg.errors import RunError
+from jaxpg.runs.folder import RunFolder
+from jaxpg.runs.process import use_compilation_cache
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_policy_arguments(parser)
+    parser.add_argument("--episodes", metavar="N", help="how many [the run's eval_episodes]")
+    parser.add_argument(
+        "--seed", metavar="N", default=argparse.SUPPRESS, help="of the episodes [the member's own]"
+    )
+    parser.add_argument("--sample", action="store_true", help="sample actions, in place of the greedy ones")
+    parser.add_argument("--json", action="store_true", help="print one object, with mean_return and returns")
+    add_settings(parser, ["env_params"])
+
+
+def run(args: argparse.Namespace) -> int:
+    given = given_settings(args)
+    members = RunFolder.open(args.folder).config().num_members
+    if args.own_process:
+        use_compilation_cache()
+    from jaxpg.runs.policies import evaluate
+
+    with contextlib.redirect_stdout(sys.stderr):  # an environment's prints must not spoil the JSON
+        returns = evaluate(
+            args.folder,
+            args.member,
+            episodes=args.episodes,
+            sample=args.sample,
+            checkpoint=args.checkpoint,
+            **given,
+        )
+    mean = float(returns.mean())
+    if not math.isfinite(mean):
+        raise RunError("NaN or infinity in the reward of an evaluation episode")
+    if args.json:
+        print(json.dumps({"mean_return": mean, "returns": returns.tolist()}))
+        return 0
+    who = f"Member {args.member} of {members}: mean" if members > 1 else "Mean"
+    print(
+        f"{who} return {mean:.5g} over {len(returns)} {'sampled' if args.sample else 'greedy'} episodes "
+        f"(std {returns.std():.3g}, from {returns.min():.5g} to {returns.max():.5g})"
+    )
+    return 0

@@ -1,0 +1,70 @@
+"""The `jaxpg` command."""
+
+import argparse
+import importlib
+import logging
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import jaxpg
+from jaxpg.errors import InputError, RunError, unknown
+from jaxpg.runs.process import defer_imports
+from jaxpg.runs.signals import Interrupted
+
+COMMANDS = ("train", "resume", "eval", "plot", "render", "export", "envs", "check-env")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(message)
+
+
+def main(argv: Sequence[str] | None = None, own_process: bool = False) -> int:
+    """Run a command, and give its exit code. Only with `own_process` are process-wide options set."""
+    try:
+        args = _parse(list(sys.argv[1:] if argv is None else argv))
+        args.own_process = own_process
+        return args.run(args)
+    except (InputError, RunError) as error:
+        print(f"jaxpg: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except Interrupted as stop:
+        print(stop)
+        return 128 + stop.number
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def program() -> NoReturn:
+    """The entry point of the installed command."""
+    defer_imports("seaborn")  # gymnax imports it, and with it pandas and scipy.stats, only to draw
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("absl").setLevel(
+        logging.CRITICAL
+    )  # orbax logs tracebacks of errors that we report ourselves
+    sys.exit(main(own_process=True))
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    parser = _Parser(
+        prog="jaxpg", description="Policy gradients in JAX, from REINFORCE to PPO.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"jaxpg {jaxpg.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name in argv[:1] if argv and argv[0] in COMMANDS else COMMANDS:
+        module = importlib.import_module(f"jaxpg.cli.{name.replace('-', '_')}")
+        about = module.__doc__ or ""
+        command = commands.add_parser(
+            name, help=about.partition("\n")[0], description=about, allow_abbrev=False
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    if argv and not argv[0].startswith("-") and argv[0] not in COMMANDS:
+        raise unknown("command", argv[0], COMMANDS)
+    args, extra = parser.parse_known_args(argv or ["--help"])
+    if extra:
+        flags = commands.choices[args.command]._option_string_actions
+        raise unknown(f"option of {args.command}:", extra[0].split("=")[0], flags)
+    return args

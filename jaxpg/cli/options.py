@@ -1,0 +1,98 @@
+"""Flags that several commands share. A setting's flag is made from its field in `Config`."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from jaxpg.config import kinds
+from jaxpg.config.algorithms import DEFAULTS
+from jaxpg.config.settings import SETTINGS, checked_settings
+from jaxpg.errors import InputError
+from jaxpg.runs.hosts import Hosts
+
+
+def add_settings(parser: Any, names: Iterable[str], show_defaults: bool = False) -> None:
+    """A flag for each of the settings `names`. One that is not given stays out of the parsed arguments."""
+    for name in names:
+        kind = SETTINGS[name].kind
+        form: dict[str, Any] = {"metavar": "N" if isinstance(kind, kinds.Count | kinds.Real) else "TEXT"}
+        if kind is kinds.switch:
+            form = {"action": argparse.BooleanOptionalAction}
+        elif isinstance(kind, kinds.Choice):
+            form = {"metavar": "|".join(kind.options)}
+        elif isinstance(kind, kinds.ListOf):
+            form = {"nargs": "*", "metavar": "ITEM"}
+        elif isinstance(kind, kinds.Table):
+            form = {"nargs": "+", "action": "extend", "metavar": "NAME=VALUE"}
+        default = f" [{shown}]" if show_defaults and (shown := default_text(name)) else ""
+        parser.add_argument(
+            f"--{name.replace('_', '-')}",
+            default=argparse.SUPPRESS,
+            help=SETTINGS[name].help + default,
+            **form,
+        )
+
+
+def given_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """The settings that were given as flags, each checked on its own."""
+    given = {name: value for name, value in vars(args).items() if name in SETTINGS}
+    tables = {
+        name: _table(name, words)
+        for name, words in given.items()
+        if isinstance(SETTINGS[name].kind, kinds.Table)
+    }
+    return checked_settings(given | tables)
+
+
+def default_text(name: str) -> str:
+    """A setting's default as one would type it, by algorithm where they differ."""
+
+    def typed(value: Any) -> str:
+        if isinstance(value, bool):
+            return "on" if value else "off"
+        return " ".join(map(str, value)) if isinstance(value, tuple | dict) else str(value)
+
+    by_value: dict[str, list[str]] = {}
+    for algo, defaults in DEFAULTS.items():
+        if (value := defaults.get(name, SETTINGS[name].default)) is not None:
+            by_value.setdefault(typed(value), []).append(algo)
+    return "; ".join(
+        value if len(algos) == len(DEFAULTS) else f"{', '.join(algos)}: {value}"
+        for value, algos in by_value.items()
+    )
+
+
+def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a run folder")
+    parser.add_argument("--member", type=int, default=0, metavar="N", help="which member of a population [0]")
+    parser.add_argument(
+        "--checkpoint",
+        choices=("last", "best"),
+        default="last",
+        help="the last policy, or the best by periodic evaluation [last]",
+    )
+
+
+def add_host_arguments(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("several hosts, each running the same command")
+    group.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
+    group.add_argument("--num-processes", type=int, metavar="N")
+    group.add_argument("--process-id", type=int, metavar="N")
+    group.add_argument(
+        "--cluster", choices=("slurm", "auto"), help="let JAX find those three; auto covers TPU pods"
+    )
+
+
+def given_hosts(args: argparse.Namespace) -> Hosts:
+    return Hosts(args.coordinator, args.num_processes, args.process_id, args.cluster)
+
+
+def _table(name: str, words: list[str]) -> dict[str, Any]:
+    table = {}
+    for word in words:
+        key, equals, value = word.partition("=")
+        if not equals:
+            raise InputError(f"--{name.replace('_', '-')} takes NAME=VALUE, not '{word}'")
+        table[key.replace("-", "_")] = kinds.literal(value)
+    return table

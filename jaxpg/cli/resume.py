@@ -1,0 +1,28 @@
+"""Continue a run from its newest checkpoint, or extend a finished one."""
+
+import argparse
+from pathlib import Path
+
+from jaxpg.cli.options import add_host_arguments, add_settings, given_hosts, given_settings
+from jaxpg.config.layout import with_possible_layout
+from jaxpg.config.settings import MAX_DEVICES, RESUMABLE
+from jaxpg.runs.folder import RunFolder
+from jaxpg.runs.process import configure
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a run folder")
+    add_settings(parser, RESUMABLE)
+    add_host_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    changes, hosts = given_settings(args), given_hosts(args)
+    stored = RunFolder.open(args.folder).config()
+    config = with_possible_layout(stored, MAX_DEVICES, hosts.num_processes or 1).replace(**changes)
+    if args.own_process:
+        configure(config, hosts)
+    from jaxpg.runs.launch import resume
+
+    resume(args.folder, progress=True, **changes)
+    return 0

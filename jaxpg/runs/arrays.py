@@ -1,0 +1,46 @@
+"""Pytrees as flat, named NumPy arrays: the form that checkpoints hold, which outlives any class."""
+
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+
+from jaxpg.errors import InputError
+
+Arrays: TypeAlias = dict[str, np.ndarray]
+
+
+def without_key_types(tree: Any) -> Any:
+    """`tree` with typed random keys as their plain data."""
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, tree)
+
+
+def named(prefix: str, tree: Any) -> Arrays:
+    """Each leaf under its dotted path. Empty arrays are left out: orbax cannot hold them."""
+    return {_name(prefix, path): leaf for path, leaf in jax.tree.leaves_with_path(tree) if leaf.size}
+
+
+def filled(prefix: str, shapes: Any, arrays: Arrays) -> Any:
+    """The inverse of `named`, for leaves with a member axis and after it the given `shapes` and dtypes."""
+
+    def fill(path: Any, like: Any) -> Any:
+        members, name = len(next(iter(arrays.values()))), _name(prefix, path)
+        wanted = jax.eval_shape(jax.random.key_data, like) if _is_key(like) else like
+        array = arrays.get(name) if wanted.size else np.zeros((members, *wanted.shape), wanted.dtype)
+        if array is None or (array.shape[1:], array.dtype) != (wanted.shape, wanted.dtype):
+            found = "missing" if array is None else f"{array.dtype}{list(array.shape[1:])}"
+            raise InputError(
+                f"the checkpoint does not fit this env, network or optimizer: "
+                f"{name} is {found}, not {wanted.dtype}{list(wanted.shape)}"
+            )
+        return jax.random.wrap_key_data(array, dtype=like.dtype) if _is_key(like) else array
+
+    return jax.tree.map_with_path(fill, shapes)
+
+
+def _name(prefix: str, path: Any) -> str:
+    return f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}".replace("/", "|")
+
+
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -1,0 +1,53 @@
+"""When the host steps in: to log, to evaluate, to save, and often enough to hear a signal."""
+
+from jaxpg.config.settings import Config
+
+_CHUNK_SECONDS = 1.0
+_CHECKPOINT_SECONDS = 10.0
+_CHECKPOINT_BYTES_PER_SECOND = 2e6  # a large state is saved more rarely, so that saving stays cheap
+
+
+def with_intervals(config: Config) -> Config:
+    """`config` with numbers in place of the automatic logging and evaluation intervals."""
+    log_every = max(config.total_steps // 100, 1) if config.log_every == "auto" else int(config.log_every)
+    eval_every = log_every * max(round(config.total_steps / 10 / log_every), 1)
+    return config.replace(
+        log_every=log_every, eval_every=eval_every if config.eval_every == "auto" else config.eval_every
+    )
+
+
+def crossed(interval: int | str, before: int, after: int) -> bool:
+    """Whether a multiple of `interval` lies in (before, after]. Never for 0 or auto."""
+    return isinstance(interval, int) and interval > 0 and after // interval > before // interval
+
+
+class Pacer:
+    """Sizes chunks by the clock. That is safe, because chunking cannot change a result."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._stride = config, config.batch_size
+        self._unsaved_seconds, self._checkpoint_gap = 0.0, _CHECKPOINT_SECONDS
+
+    def next_stop(self, position: int) -> int:
+        config = self._config
+        intervals = [
+            n
+            for n in (config.log_every, config.eval_every, config.checkpoint_every)
+            if isinstance(n, int) and n
+        ]
+        return min(config.budget, position + self._stride, *((position // n + 1) * n for n in intervals))
+
+    def note_chunk(self, steps: int, seconds: float) -> None:
+        self._stride = max(
+            1, min(8 * max(steps, self._stride), int(steps * _CHUNK_SECONDS / max(seconds, 1e-6)))
+        )
+        self._unsaved_seconds += seconds
+
+    def note_checkpoint(self, size: int) -> None:
+        self._unsaved_seconds = 0.0
+        self._checkpoint_gap = max(_CHECKPOINT_SECONDS, size / _CHECKPOINT_BYTES_PER_SECOND)
+
+    def checkpoint_due(self, before: int, after: int) -> bool:
+        if self._config.checkpoint_every == "auto":
+            return self._unsaved_seconds >= self._checkpoint_gap
+        return crossed(self._config.checkpoint_every, before, after)

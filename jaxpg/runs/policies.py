@@ -1,0 +1,144 @@
+"""Stored policies: loading one, evaluating it, and starting a new run from it."""
+
+import os
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpg.config.kinds import Choice, Count
+from jaxpg.config.settings import POLICY_SHAPE, RESUMABLE, SETTINGS, Config
+from jaxpg.envs.registry import make_env
+from jaxpg.envs.vector import VectorEnv
+from jaxpg.errors import InputError
+from jaxpg.networks.agent import make_agent
+from jaxpg.runs.arrays import Arrays, filled, named
+from jaxpg.runs.checkpoints import Checkpoint, read_newest
+from jaxpg.runs.folder import RunFolder
+from jaxpg.runs.manifest import check_spaces, stored_spaces
+from jaxpg.training.evaluation import episode_returns
+from jaxpg.training.faults import KINDS
+from jaxpg.training.keys import Stream, root_of, stream_keys
+from jaxpg.training.policy import Policy
+from jaxpg.training.trainer import Trainer
+
+_EPISODES_AT_ONCE = 1024
+
+
+def load_policy(
+    path: str | os.PathLike[str], member: int = 0, *, checkpoint: str = "last", network: Any = None
+) -> Policy:
+    """The policy of a run's `member`: the `"last"` one, or the `"best"` by periodic evaluation.
+
+    It needs neither the environment nor pickle. A run with the user's own network needs `network` again.
+    """
+    folder = RunFolder.open(path)
+    folder.require_own(network=network)
+    config = folder.config()
+    arrays, prefix = _member_arrays(folder, config, member, checkpoint)
+    agent = make_agent(config, *stored_spaces(folder), network)
+    shapes = jax.eval_shape(
+        lambda: {"params": agent.init(jax.random.key(0)), "obs_moments": agent.empty_moments()}
+    )
+    stored = jax.tree.map(lambda leaf: jnp.asarray(leaf[0]), filled(prefix, shapes, arrays))
+    return Policy(agent, stored["params"], stored["obs_moments"], config.critic_keys)
+
+
+def evaluate(
+    path: str | os.PathLike[str],
+    member: int = 0,
+    *,
+    episodes: int | None = None,
+    seed: int | None = None,
+    sample: bool = False,
+    checkpoint: str = "last",
+    env_params: Mapping[str, Any] | None = None,
+    env: Any = None,
+    network: Any = None,
+) -> np.ndarray:
+    """The returns of whole episodes, in raw reward units; greedy unless `sample`.
+
+    Without `episodes` and `seed`, these are the episodes of the run's own final evaluation.
+    """
+    folder = RunFolder.open(path)
+    folder.require_own(env=env)
+    config = folder.config()
+    count = config.eval_episodes if episodes is None else SETTINGS["eval_episodes"].kind("episodes", episodes)
+    policy = load_policy(path, member, checkpoint=checkpoint, network=network)
+    seed = config.members()[int(member)].seed if seed is None else SETTINGS["seed"].kind("seed", seed)
+    changed = SETTINGS["env_params"].kind("env_params", env_params or {})
+    made = make_env(config.env if env is None else env, config.env_params | changed, config.env_options)
+    vector = VectorEnv(made, {name: ends for name, ends in config.env_ranges.items() if name not in changed})
+    check_spaces(folder, vector.obs_spec, made.action_space)
+    agent = make_agent(config, vector.obs_spec, made.action_space, network)  # with this environment's bounds
+
+    @jax.jit
+    def play(weights: Any, seed: jax.Array, numbers: jax.Array) -> jax.Array:
+        key = stream_keys(root_of(jax.random.key(seed)), 0)[Stream.FINAL_EVALUATION]
+        return episode_returns(agent, vector, weights[0], weights[1], key, numbers, sample)
+
+    numbers = np.arange(min(count, _EPISODES_AT_ONCE), dtype=np.int32)
+    weights = policy.params, policy.obs_moments
+    calls = [play(weights, np.uint32(seed), first + numbers) for first in range(0, count, len(numbers))]
+    return np.concatenate(calls)[:count].astype(np.float64)
+
+
+def starting_arrays(trainer: Trainer, network: Any) -> Arrays:
+    """What `init_from` replaces in a fresh state, for every member: the weights and the normalisers."""
+    config, agent = trainer.config, trainer.setup.agent
+    if not config.init_from:
+        return {}
+    source = RunFolder.open(config.init_from)
+    source.require_own(network=network)
+    theirs = source.config()
+    for name in POLICY_SHAPE:
+        old, new = getattr(theirs, name), getattr(config, name)
+        if old != new and None not in (old, new):
+            raise InputError(f"{name} is {new}, but {source.path} was trained with {old}")
+    check_spaces(source, agent.obs_spec, agent.action_space)
+    arrays, _ = _member_arrays(source, theirs, config.init_member, "last")
+    # A critic that only one of the two runs has is left out, or starts fresh.
+    weights = named("state.params", jax.eval_shape(agent.init, jax.random.key(0)))
+    wanted = [
+        name
+        for name in arrays
+        if name in weights or name.startswith(("state.obs_moments.", "state.return_moments."))
+    ]
+    return {name: np.repeat(arrays[name], config.num_members, 0) for name in wanted}
+
+
+def check_unchanged(folder: RunFolder, saved: Checkpoint, config: Config) -> None:
+    """Refuse a `config.toml` that was edited into another run than the checkpoint's."""
+    original = Config(**tomllib.loads(saved.notes["config"]))
+    for name in SETTINGS:
+        if name not in RESUMABLE and (new := getattr(config, name)) != (old := getattr(original, name)):
+            raise InputError(
+                f"{name} is {new} in {folder.path / 'config.toml'}, but the checkpoint was trained with {old}"
+            )
+
+
+def _member_arrays(folder: RunFolder, config: Config, member: int, checkpoint: str) -> tuple[Arrays, str]:
+    """One member's arrays, and the prefix of the chosen policy among them."""
+    Choice(("last", "best"))("checkpoint", checkpoint)
+    member = int(Count(0, 2**31)("member", member))
+    if member >= config.num_members:
+        raise InputError(
+            f"there is no member {member}: {folder.path} has members 0 to {config.num_members - 1}"
+        )
+    saved = read_newest(folder.checkpoints)
+    if saved is None:
+        raise InputError(f"{folder.path} has no whole checkpoint yet")
+    check_unchanged(folder, saved, config)
+    arrays = {name: array[member : member + 1] for name, array in saved.arrays.items()}
+    if checkpoint == "best" and not np.isfinite(arrays.get("best.score", np.nan)):
+        raise InputError(
+            f"member {member} of {folder.path} has no best checkpoint: it was never evaluated (eval_every)"
+        )
+    if checkpoint == "last" and (kind := arrays["state.fault.kind"][0]):
+        raise InputError(
+            f"member {member} of {folder.path} failed with a NaN or infinity in the {KINDS[kind]}; try its best checkpoint"
+        )
+    return arrays, "best" if checkpoint == "best" else "state"

@@ -1,0 +1,78 @@
+"""The content of `summary.json`."""
+
+import importlib.metadata
+import math
+import platform
+from typing import Any
+
+import numpy as np
+
+import jaxpg
+from jaxpg.runs.folder import FORMAT_VERSION, finite_or_none
+from jaxpg.runs.loop import Loop
+from jaxpg.runs.rows import failures
+from jaxpg.runs.session import Session
+from jaxpg.runs.statistics import summarize
+
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "gymnax", "orbax-checkpoint")
+
+
+def run_summary(session: Session, loop: Loop, scores: np.ndarray) -> dict[str, Any]:
+    """`scores` is each member's final evaluation."""
+    config, steps, failed = session.population.config, loop.report.steps.total(), failures(loop.report)
+    members = []
+    for index, member in enumerate(config.members()):
+        if index not in failed and not math.isfinite(scores[index]):
+            failed[index] = f"NaN or infinity in the reward of the final evaluation, at step {steps[index]}"
+        entry = {
+            "member": index,
+            "seed": member.seed,
+            "settings": {
+                name: value if math.isfinite(value) else "inf" for name, value in member.settings.items()
+            },
+            "steps": int(steps[index]),
+            "failed": index in failed,
+            "failure": failed.get(index),
+            "eval_return": None if index in failed else float(scores[index]),
+        }
+        if loop.best and math.isfinite(best := float(loop.best["best.score"][index])):
+            entry |= {"best_eval_return": best, "best_step": int(loop.best["best.step"][index])}
+        members.append(entry)
+    return finite_or_none(
+        {
+            "format_version": FORMAT_VERSION,
+            "finished": loop.position >= config.budget,
+            "steps": loop.position,
+            "seconds": loop.seconds,
+            "steps_per_second": float(steps.sum()) / loop.seconds,
+            "compile_seconds": session.compile_seconds,
+            "versions": {"jaxpg": jaxpg.__version__, "python": platform.python_version()}
+            | {name: importlib.metadata.version(name) for name in _LIBRARIES},
+            "devices": [
+                f"{device.platform}:{device.id} ({device.device_kind})"
+                for device in session.population.mesh.devices.flat
+            ],
+            "eval_episodes": config.eval_episodes,
+            "members": members,
+            "settings": _by_setting(members, config.num_seeds),
+        }
+    )
+
+
+def _by_setting(members: list[dict[str, Any]], num_seeds: int) -> list[dict[str, Any]]:
+    """Statistics over the sound seeds of each setting. The best has the fewest failures, then the highest IQM."""
+    table = []
+    for first in range(0, len(members), num_seeds):
+        group = members[first : first + num_seeds]
+        scores = [member["eval_return"] for member in group if not member["failed"]]
+        table.append(
+            {
+                "settings": group[0]["settings"],
+                "members": [m["member"] for m in group],
+                "failed": len(group) - len(scores),
+            }
+            | (summarize(scores) if scores else dict.fromkeys(("mean", "iqm", "low", "high")))
+        )
+    scored = [entry for entry in table if entry["iqm"] is not None]
+    best = max(scored, key=lambda entry: (-entry["failed"], entry["iqm"]), default=None)
+    return [entry | {"best": entry is best} for entry in table]

@@ -1,0 +1,48 @@
+"""How much memory a run needs, estimated from shapes before anything compiles."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+
+from jaxpg.algorithms.minibatches import piece_size
+from jaxpg.envs.spaces import policy_size
+from jaxpg.training.trainer import Trainer
+
+_SCALARS_PER_STEP = 40  # rewards, values, flags, keys, indices and their packed copy
+
+
+class Footprint(NamedTuple):
+    """Bytes for one member."""
+
+    state: int
+    """Kept for every member throughout."""
+    working: int
+    """Needed only while the member takes an iteration or is evaluated."""
+
+
+def footprint(trainer: Trainer) -> Footprint:
+    config, agent, vector = trainer.config, trainer.setup.agent, trainer.vector
+    param_shapes = jax.eval_shape(agent.init, jax.random.key(0))
+    params, start, obs = _bytes(param_shapes), _bytes(vector.start_shapes), _bytes(vector.start_shapes.obs)
+    carry = _bytes(jax.eval_shape(lambda: agent.network.initial_carry(1)))
+    per_step = (
+        2 * obs + 2 * carry + min(start, 256) + 4 * (_SCALARS_PER_STEP + 4 * policy_size(agent.action_space))
+    )
+    steps = config.batch_size + (config.num_envs * vector.env.time_limit if config.whole_episodes else 0)
+
+    activations = obs + 4 * sum(max(leaf.shape, default=1) for leaf in jax.tree.leaves(param_shapes))
+    activations += 4 * obs * sum(config.conv_channels or ())
+    at_once = piece_size(config.batch_size // (config.minibatches or 1), trainer.setup.tuning.piece_samples)
+    envs = max(config.num_envs, config.periodic_episodes)
+    working = (
+        steps * per_step
+        + max(3 * at_once, envs) * activations
+        + (3 * envs + config.reset_pool) * start
+        + 4 * params
+    )
+    return Footprint(3 * params + config.num_envs * (start + carry), working)
+
+
+def _bytes(shapes: Any) -> int:
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
