@@ -1,0 +1,16 @@
+"""Process-wide options for the tests and the processes that they start. Compiling is most of their time."""
+
+import os
+import shutil
+import tempfile
+
+_CACHE = "JAX_COMPILATION_CACHE_DIR"
+
+
+def pytest_configure(config):
+    if hasattr(config, "workerinput"):  # an xdist worker inherits all of this
+        return
+    os.environ[_CACHE] = cache = tempfile.mkdtemp(prefix="jaxpg-tests-")
+    config.add_cleanup(lambda: shutil.rmtree(cache, ignore_errors=True))
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+    os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=2 --xla_backend_optimization_level=0"
