@@ -6,16 +6,14 @@ import argparse
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folders", nargs="+", metavar="DIR", help="run folders, finished or in progress")
     parser.add_argument(
-        "--out", metavar="FILE", default="plot.png", help="a .png, .svg or .pdf file (default: plot.png)"
+        "--out", metavar="FILE", default="plot.png", help="a .png, .svg or .pdf file [plot.png]"
     )
-    parser.add_argument(
-        "--x", choices=("steps", "seconds"), default="steps", help="the x axis (default: steps)"
-    )
+    parser.add_argument("--x", choices=("steps", "seconds"), default="steps", help="the x axis [steps]")
     parser.add_argument(
         "--metric",
         metavar="NAME",
         default="episode_return",
-        help="an entry of metrics.jsonl, such as eval_return (default: episode_return)",
+        help="an entry of metrics.jsonl, such as eval_return [episode_return]",
     )
     parser.add_argument(
         "--diagnostics",

@@ -44,7 +44,7 @@ def _own_scene(render: Callable[[Any], Any], name: str) -> Scene:
 
 
 def to_picture(drawn: Any) -> Image.Image:
-    """An RGB picture of an array `[height, width, 3]`, a Pillow image, or a matplotlib figure or part of one."""
+    """From an array `[height, width, 3]`, a Pillow image, or a matplotlib figure or a part of one."""
     drawn = drawn[0] if isinstance(drawn, tuple) else drawn  # gymnax returns (figure, axes)
     if isinstance(drawn, Image.Image):
         return drawn.convert("RGB")
@@ -54,7 +54,7 @@ def to_picture(drawn: Any) -> Image.Image:
     if pixels.ndim != 3 or pixels.shape[-1] not in (3, 4):
         found = f"an array of shape {pixels.shape}" if pixels.ndim else type(drawn).__name__
         raise TypeError(f"it must return a figure or an RGB array [height, width, 3], not {found}")
-    white = 255 if pixels.dtype.kind in "iu" else 1
+    white = 255 if pixels.dtype.kind in "iu" or pixels.max() > 2 else 1  # floats come on both scales
     picture = Image.fromarray(np.clip(pixels[..., :3] * (255 / white), 0, 255).round().astype(np.uint8))
     scale = max(1, SIDE // max(picture.size))
     return picture.resize((scale * picture.width, scale * picture.height), Image.Resampling.NEAREST)

@@ -32,6 +32,7 @@ METRICS = {
     "clip_fraction": "clip fraction",
     "explained_variance": "explained variance",
     "learning_rate": "learning rate",
+    "episodes": "episodes ended",
 }
 
 MAX_NAMED = 2 * len(figures.PALETTE)
@@ -103,12 +104,23 @@ def _read(folders: Sequence[PathLike]) -> list[Series]:
     for folder, name in zip(folders, names, strict=True):
         run = RunFolder.open(folder)
         config = run.config()
-        for group in group_members(run.rows(), [member.settings for member in config.members()]):
-            parts = [f"{setting}={value}" for setting, value in group.settings.items()]
+        settings = [member.settings for member in config.members()]
+        failed = [
+            settings[entry["member"]] for entry in (run.summary() or {}).get("members", ()) if entry["failed"]
+        ]
+        for group in group_members(run.rows(), settings):
+            parts = [f"{setting}={value:g}" for setting, value in group.settings.items()]
             label = ", ".join(parts if parts and len(folders) == 1 else [name, *parts])
-            seeds = f" ({len(group.members)} seeds)" if len(group.members) > 1 else ""
-            series.append(Series(label + seeds, config.env, group))
+            series.append(
+                Series(label + _seeds(len(group.members), failed.count(group.settings)), config.env, group)
+            )
     return series
+
+
+def _seeds(count: int, failed: int) -> str:
+    if count == 1:
+        return " (failed)" if failed else ""
+    return f" ({count} seeds, {failed} failed)" if failed else f" ({count} seeds)"
 
 
 def _logged_metrics(series: Sequence[Series]) -> list[str]:
@@ -120,7 +132,7 @@ def _logged_metrics(series: Sequence[Series]) -> list[str]:
         for name, value in row.items()
         if isinstance(value, int | float)
     }
-    return [name for name in found if name not in ("step", "member", "seconds", "iteration")]
+    return [name for name in found if name not in ("step", "member", "seconds")]
 
 
 def _styles(series: Sequence[Series], metric: str) -> list[int | None]:

@@ -5,14 +5,13 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensorboardX.proto.event_pb2 import Event
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
-if TYPE_CHECKING:
-    from jaxpg.config import Config
+from jaxpg.config.settings import Config
 
 
 class TensorBoardLog:
@@ -23,7 +22,7 @@ class TensorBoardLog:
     No file stays open: a writer for each of a thousand members would run out of descriptors.
     """
 
-    def __init__(self, folder: Path, config: "Config", earlier_rows: Iterable[Mapping[str, Any]]) -> None:
+    def __init__(self, folder: Path, config: Config, earlier_rows: Iterable[Mapping[str, Any]]) -> None:
         root, earlier_rows = folder / "tensorboard", list(earlier_rows)
         for old in root.rglob("events.out.tfevents.*.jaxpg"):
             old.unlink()
@@ -34,7 +33,9 @@ class TensorBoardLog:
         members = config.members()
         self._files = []
         for index, member in enumerate(members):
-            run = ",".join([f"member={index}", *(f"{key}={value}" for key, value in member.settings.items())])
+            run = ",".join(
+                [f"member={index}", *(f"{key}={value:g}" for key, value in member.settings.items())]
+            )
             file = root / run / name if len(members) > 1 else root / name
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(_record(Event(wall_time=self._origin, file_version="brain.Event:2")))

@@ -1,0 +1,27 @@
+"""Write a policy as one file that runs without jaxpg."""
+
+import argparse
+from pathlib import Path
+
+from jaxpg.cli.options import add_policy_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_policy_arguments(parser)
+    parser.add_argument(
+        "--out", metavar="FILE", type=Path, help="the file to write [DIR/policy.jax or DIR/policy.onnx]"
+    )
+    parser.add_argument(
+        "--format",
+        choices=("jax", "onnx"),
+        help="a serialised jax.export function, or an ONNX model [jax, unless FILE ends in .onnx]",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from jaxpg.runs.export import export
+
+    out = args.out or args.folder / f"policy.{args.format or 'jax'}"
+    export(args.folder, out, args.member, checkpoint=args.checkpoint, format=args.format)
+    print(f"wrote {out}")
+    return 0

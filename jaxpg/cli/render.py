@@ -1,0 +1,32 @@
+"""Write a GIF of the policy playing one episode."""
+
+import argparse
+from pathlib import Path
+
+from jaxpg.cli.options import add_policy_arguments
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_policy_arguments(parser)
+    parser.add_argument("--out", metavar="FILE", type=Path, help="a .gif file [DIR/replay.gif]")
+    parser.add_argument("--seed", metavar="N", default=0, help="of the episode [0]")
+    parser.add_argument("--max-steps", metavar="N", default=1000, help="where to cut a long episode [1000]")
+    parser.add_argument("--sample", action="store_true", help="sample actions, in place of the greedy ones")
+
+
+def run(args: argparse.Namespace) -> int:
+    from jaxpg.runs.render import render
+
+    out = args.out or args.folder / "replay.gif"
+    last = render(
+        args.folder,
+        out,
+        args.member,
+        checkpoint=args.checkpoint,
+        seed=args.seed,
+        max_steps=args.max_steps,
+        sample=args.sample,
+    )
+    cut = "" if last.ended else "; the episode goes on, see --max-steps"
+    print(f"wrote {out}: {last.step} steps, return {last.total:.5g}{cut}")
+    return 0

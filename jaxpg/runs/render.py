@@ -1,0 +1,109 @@
+"""A replay: the policy plays one episode, and each state becomes a frame of a GIF."""
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from jaxpg.config.kinds import Count
+from jaxpg.config.settings import SETTINGS
+from jaxpg.envs.base import Environment
+from jaxpg.envs.registry import make_env
+from jaxpg.envs.vector import VectorEnv
+from jaxpg.runs.drawing import find_scene
+from jaxpg.runs.folder import RunFolder
+from jaxpg.runs.manifest import check_spaces
+from jaxpg.runs.output import check_suffix, writing
+from jaxpg.runs.policies import load_policy
+from jaxpg.runs.scenes import INK, Scene
+from jaxpg.training.policy import Policy
+
+FINAL_PAUSE_MS = 1000
+
+MAX_STEPS = 20_000
+"""Every frame stays in memory until the GIF is written."""
+
+
+class Moment(NamedTuple):
+    """An episode after `step` actions, which have earned `total`."""
+
+    step: int
+    total: float
+    obs: Any
+    state: Any
+    ended: bool
+
+
+def render(
+    path: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    member: int = 0,
+    *,
+    checkpoint: str = "last",
+    seed: int = 0,
+    max_steps: int = 1000,
+    sample: bool = False,
+    env: Any = None,
+    network: Any = None,
+) -> Moment:
+    """Write a GIF of one episode of the run at `path`, cut at `max_steps`. Returns its last moment."""
+    out = check_suffix(out, (".gif",))
+    seed, max_steps = SETTINGS["seed"].kind("seed", seed), int(Count(1, MAX_STEPS)("max_steps", max_steps))
+    folder = RunFolder.open(path)
+    folder.require_own(env=env)
+    config = folder.config()
+    made = make_env(config.env if env is None else env, config.env_params, config.env_options)
+    scene = find_scene(made, config.env if env is None else "the environment")
+    check_spaces(folder, VectorEnv(made, {}).obs_spec, made.action_space)
+    policy = load_policy(path, member, checkpoint=checkpoint, network=network)
+    return write_gif(itertools.islice(play(policy, made, seed, sample), max_steps + 1), scene, out)
+
+
+def write_gif(moments: Iterable[Moment], scene: Scene, out: Path) -> Moment:
+    """A frame for each moment, with its step and the return so far. Returns the last."""
+    frames: list[Image.Image] = []
+    size = None
+    for moment in moments:
+        picture = scene.draw(moment.obs, moment.state)
+        size = size or picture.size
+        frames.append(_frame(picture.resize(size), f"step {moment.step}    return {moment.total:.5g}"))
+    # GIF counts in hundredths of a second, and browsers slow down anything under two.
+    durations = [10 * min(max(round(100 / scene.fps), 2), 6000)] * (len(frames) - 1) + [FINAL_PAUSE_MS]
+    with writing(out) as file:
+        frames[0].save(file, "GIF", save_all=True, append_images=frames[1:], duration=durations, loop=0)
+    return moment
+
+
+def play(policy: Policy, env: Environment, seed: int, sample: bool) -> Iterator[Moment]:
+    """Every moment of one episode, from the reset to the final state."""
+    reset_key, key = jax.random.split(jax.random.key(seed))
+
+    @jax.jit
+    def advance(step: jax.Array, carry: Any, obs: Any, state: Any) -> Any:
+        action_key, env_key = jax.random.split(jax.random.fold_in(key, step))
+        carry, action = policy.step(carry, obs, step == 0, action_key if sample else None)
+        return carry, env.step(env_key, state, action, {})
+
+    obs, state = jax.device_get(jax.jit(env.reset)(reset_key, {}))
+    carry, moment = policy.initial_carry(()), Moment(0, 0.0, obs, state, ended=False)
+    yield moment
+    while not moment.ended:
+        carry, result = jax.device_get(advance(moment.step, carry, moment.obs, moment.state))
+        step = moment.step + 1
+        ended = bool(result.terminated or result.truncated or step >= env.time_limit)
+        moment = Moment(
+            step, moment.total + float(np.squeeze(result.reward)), result.obs, result.state, ended
+        )
+        yield moment
+
+
+def _frame(picture: Image.Image, caption: str) -> Image.Image:
+    frame = Image.new("RGB", (max(picture.width, 200), picture.height + 24), "white")
+    frame.paste(picture, ((frame.width - picture.width) // 2, 0))
+    ImageDraw.Draw(frame).text((8, picture.height + 4), caption, INK, ImageFont.load_default(14))
+    return frame.quantize(method=Image.Quantize.MAXCOVERAGE)

@@ -1,0 +1,143 @@
+"""Exported policies act as `Policy` does, in a process where jaxpg cannot be imported."""
+
+import functools
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxpg
+from jaxpg.envs.spaces import Box, Discrete, Field, MultiDiscrete, entries
+from jaxpg.math.moments import Moments
+from jaxpg.networks.agent import make_agent
+from jaxpg.runs.export import to_jax, to_onnx
+from jaxpg.training.policy import Policy
+
+VECTOR = Field((4,), "float32")
+MIXED = {
+    "action_mask": Field((5,), "bool"),
+    "board.cells": Field((2, 3), "int32"),
+    "secret": VECTOR,
+    "turn": Field((), "int32", categories=3),
+}
+BOUNDS = Box.between([-2, 0, -np.inf], [2, np.inf, np.inf], (3,))
+MEMORY = {"memory_size": 6}
+
+CASES = {
+    "discrete": (VECTOR, Discrete(3), {"activation": "relu"}),
+    "clipped": (VECTOR, BOUNDS, {"activation": "gelu"}),
+    "squashed": (VECTOR, Box.between(1, 4, (2, 2)), {"action_bounds": "tanh", "activation": "swish"}),
+    "image": (
+        Field((17, 16, 2), "uint8"),
+        BOUNDS,
+        {"encoder": "cnn", "conv_channels": (3, 4), "layer_norm": True},
+    ),
+    "frozen_lake": (Field((), "int32", categories=16), Discrete(4), {"activation": "elu"}),
+    "masked_choices": (MIXED, MultiDiscrete((2, 3)), {"critic_keys": ("secret",)}),
+    "gru": (VECTOR, BOUNDS, {"memory": "gru", **MEMORY}),
+    "lstm": (MIXED, Discrete(5), {"memory": "lstm", **MEMORY}),
+    "mingru": (VECTOR, BOUNDS, {"memory": "mingru", "shared_torso": True, **MEMORY}),
+}
+BATCHES = (1, 1000)
+
+
+def random_policy(spec, space, settings):
+    """Random weights and moments, so that no bias is zero and the normaliser does something."""
+    rng = np.random.default_rng(0)
+    config = jaxpg.Config(hidden_sizes=(16, 8), normalize_obs=True, **settings)
+    agent = make_agent(config, spec, space)
+
+    def weights(leaf):
+        if leaf.ndim < 2:
+            return jnp.asarray(rng.normal(0, 0.3, leaf.shape).astype(np.float32))
+        rows = rng.normal(0, 2, leaf.shape).reshape(-1, leaf.shape[-1])
+        return jnp.asarray(np.float32((rows - rows.mean(0)) / len(rows) ** 0.5).reshape(leaf.shape))
+
+    moments = {
+        name: Moments(weights(empty.mean), jnp.asarray(rng.uniform(0.5, 4, empty.var.shape), "float32"), 9.0)
+        for name, empty in agent.empty_moments().items()
+    }
+    return Policy(
+        agent,
+        jax.tree.map(weights, jax.eval_shape(agent.init, jax.random.key(0))),
+        moments,
+        config.critic_keys,
+    )
+
+
+@functools.cache
+def case(name):
+    """A policy, its inputs `[time, batch]`, and the actions that it takes on them."""
+    policy, rng = random_policy(*CASES[name]), np.random.default_rng(1)
+    shape = (4 if policy.recurrent else 1, max(BATCHES))
+
+    def draw(field):
+        if field.dtype == "float32":  # heavy tails reach the normaliser's clip
+            return rng.standard_t(2, (*shape, *field.shape)).astype(np.float32)
+        return rng.integers(
+            field.categories or (2 if field.dtype == "bool" else 4), size=(*shape, *field.shape)
+        ).astype(field.dtype)
+
+    obs, starts = jax.tree.map(draw, policy.obs_spec), rng.random(shape) < 0.3
+    if "action_mask" in entries(obs):
+        obs["action_mask"][..., [0, 4]] |= ~obs["action_mask"][..., [1, 3]]  # a legal move in every choice
+    if not policy.recurrent:
+        return policy, obs, starts, np.asarray(policy.act(obs))
+    carry, actions = policy.initial_carry(shape[1]), []
+    for time, start in enumerate(starts):
+        carry, action = policy.step(carry, jax.tree.map(lambda leaf, time=time: leaf[time], obs), start)
+        actions.append(action)
+    return policy, obs, starts, np.array(actions)
+
+
+@pytest.fixture(scope="module", params=["jax", pytest.param("onnx", marks=pytest.mark.extras)])
+def results(request, tmp_path_factory):
+    """The folder where another process has run every exported case."""
+    folder = tmp_path_factory.mktemp(request.param)
+    for name in CASES:
+        policy, obs, starts, _ = case(name)
+        (folder / f"{name}.{request.param}").write_bytes(
+            {"jax": to_jax, "onnx": to_onnx}[request.param](policy)
+        )
+        named = {f"obs.{key}": value for key, value in obs.items()} if isinstance(obs, dict) else {"obs": obs}
+        for batch in BATCHES:
+            inputs = {key: value[:, :batch] for key, value in (named | {"episode_start": starts}).items()}
+            np.savez(folder / f"{name}.{batch}.in.npz", **inputs)
+    subprocess.run(
+        [sys.executable, Path(__file__).with_name("run_exported.py"), folder, request.param], check=True
+    )
+    return folder
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_export_acts_as_the_policy_does(results, name):
+    expected = case(name)[-1]
+    assert len(np.unique(expected)) > 1, "a policy that always does the same would prove nothing"
+    for batch in BATCHES:
+        actions = np.load(results / f"{name}.{batch}.out.npy")
+        np.testing.assert_allclose(actions, expected[:, :batch], atol=1e-4, strict=True)
+
+
+def test_the_export_is_for_every_platform_and_leaves_out_the_critics_memory():
+    exported = jax.export.deserialize(bytearray(to_jax(case("gru")[0])))
+    assert exported.platforms == ("cpu", "cuda", "tpu")
+    assert exported.in_avals[0].shape[1] == MEMORY["memory_size"]
+
+
+def test_memory_that_reaches_the_action_only_later_is_kept():
+    def apply(params, carry, obs, episode_start):
+        older, newer = carry
+        return (newer, obs[0]), ((older[None], jnp.zeros(4)), jnp.zeros(episode_start.shape))
+
+    delay = jaxpg.Network(lambda key, obs: {}, lambda batch: (jnp.zeros((batch, 4)),) * 2, apply)
+    agent = make_agent(jaxpg.Config(), VECTOR, Box.between(-np.inf, np.inf, (4,)), delay)
+    call = jax.export.deserialize(bytearray(to_jax(Policy(agent, {}, {})))).call
+    carry, actions = np.zeros((1, 8), np.float32), []
+    for value in (1, 2, 3, 4):
+        carry, action = call(carry, np.full((1, 4), value, np.float32), np.array([False]))
+        actions.append(float(action[0, 0]))
+    assert actions == [0, 0, 1, 2]
