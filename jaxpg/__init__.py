@@ -19,13 +19,18 @@ _HOMES = {
     ),
     "math.distributions": ("Categorical", "MultiCategorical", "Gaussian", "TanhGaussian"),
     "math.moments": ("Moments",),
+    "envs.base": ("Environment", "Transition"),
+    "envs.spaces": ("Discrete", "MultiDiscrete", "Box"),
     "envs.registry": ("make_env",),
     "networks.base": ("Network",),
     "training.trainer": ("make_trainer",),
+    "runs.hosts": ("Hosts",),
     "runs.process": ("configure",),
     "runs.launch": ("train", "resume"),
     "runs.policies": ("load_policy", "evaluate"),
     "runs.plots": ("plot",),
+    "runs.render": ("render",),
+    "runs.export": ("export",),
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 
