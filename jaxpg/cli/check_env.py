@@ -1,0 +1,31 @@
+"""Say what is wrong with an environment.
+
+It is traced, then played with random legal actions. A fault is an error and exits 2;
+what may be intended is a warning.
+"""
+
+import argparse
+
+from jaxpg.cli.options import add_settings, given_settings
+from jaxpg.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("source", metavar="ENV", help="a gymnax id, suite/name, or module:name for your own")
+    add_settings(parser, ("env_params", "env_options"))
+
+
+def run(args: argparse.Namespace) -> int:
+    from jaxpg.envs.check import check_env
+    from jaxpg.envs.registry import make_env
+
+    given = given_settings(args)
+    findings = check_env(make_env(args.source, given.get("env_params"), given.get("env_options")))
+    for finding in findings:
+        print(f"{finding.place}: {finding.severity}: {finding.message}")
+    errors = [finding for finding in findings if finding.severity == "error"]
+    if errors:
+        count = "1 error" if len(errors) == 1 else f"{len(errors)} errors, the first"
+        raise InputError(f"{args.source} has {count}: {errors[0].message.splitlines()[0]}")
+    print(f"{args.source}: no fault found")
+    return 0
