@@ -1,0 +1,120 @@
+"""The adapter for Jumanji's games and combinatorial problems."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jumanji
+import numpy as np
+from jax import Array
+from jumanji import specs
+
+from jaxpg.envs.base import Environment, Transition, Varied
+from jaxpg.envs.params import checked_params
+from jaxpg.envs.spaces import MASK_KEY, Discrete, MultiDiscrete, flatten_observation
+from jaxpg.errors import InputError, describe, unknown
+
+_TIME_LIMIT = 10_000  # for the games that have none, and end by their rules
+_MOST_LABELS = 64
+_CLOCK = "step_count"
+_REWARD_PER_AGENT = ("Connector", "LevelBasedForaging", "SearchAndRescue")
+
+
+class JumanjiEnvironment(Environment):
+    """`env`, whose own time limit must lie beyond the one in `params`: it reports a timeout as a termination.
+
+    A mask with an axis for each part of the action is joint, and independent choices could not
+    respect it. That action becomes one `Discrete`, which counts the mask's cells in row-major order.
+    """
+
+    def __init__(self, env: Any, params: Mapping[str, Any]) -> None:
+        self.env, self.params = env, params
+        self.time_limit = int(params["max_steps_in_episode"])
+        fields = _leaf_specs(env.observation_spec)
+        self.obs_categories = {
+            name: int(np.max(spec.maximum)) + 1 for name, spec in fields.items() if _is_label(name, spec)
+        }
+        action, self._joint_shape = env.action_spec, None
+        if action.shape == ():
+            self.action_space = Discrete(int(action.num_values))
+        elif MASK_KEY not in fields:
+            self.action_space = MultiDiscrete(tuple(action.num_values.tolist()))
+        elif fields[MASK_KEY].shape == tuple(np.broadcast_to(action.maximum, action.shape) + 1):
+            self._joint_shape = fields[MASK_KEY].shape
+            self.action_space = Discrete(math.prod(self._joint_shape))
+        else:
+            parts, choices = fields[MASK_KEY].shape
+            self.action_space = MultiDiscrete((choices,) * parts)
+
+    def reset(self, key: Array, varied: Varied) -> tuple[Any, Any]:
+        state, timestep = self.env.reset(jax.random.key_data(key))
+        return self._observe(timestep), state
+
+    def step(self, key: Array, state: Any, action: Array, varied: Varied) -> Transition:
+        if self._joint_shape:
+            action = jnp.stack(jnp.unravel_index(action, self._joint_shape))
+        # With the state's own key, two episodes from one pooled start would share all their luck.
+        state = state.replace(key=jax.random.key_data(key))
+        state, timestep = self.env.step(state, jnp.asarray(action, self.env.action_spec.dtype))
+        return Transition(self._observe(timestep), state, timestep.reward, timestep.last())
+
+    def _observe(self, timestep: Any) -> dict[str, Array]:
+        obs = flatten_observation(timestep.observation)
+        if MASK_KEY in obs:
+            obs[MASK_KEY] = obs[MASK_KEY].reshape(-1).astype(bool)
+        if _CLOCK in obs and hasattr(self.env, "time_limit"):
+            obs[_CLOCK] = obs[_CLOCK] / self.time_limit  # a count in the thousands would swamp the rest
+        return obs
+
+
+def _leaf_specs(spec: Any, path: tuple[str, ...] = ()) -> dict[str, Any]:
+    if isinstance(spec, specs.Array):
+        return {".".join(path): spec}
+    return {
+        name: leaf
+        for key, part in spec._specs.items()
+        for name, leaf in _leaf_specs(part, (*path, key)).items()
+    }
+
+
+def _is_label(name: str, spec: Any) -> bool:
+    """Integers from a small set. Jumanji's -1 for "none" becomes the one-hot row of zeros."""
+    if (
+        name == _CLOCK
+        or not isinstance(spec, specs.BoundedArray)
+        or not jnp.issubdtype(spec.dtype, jnp.integer)
+    ):
+        return False
+    return bool(np.min(spec.minimum) >= -1 and 1 < np.max(spec.maximum) < _MOST_LABELS)
+
+
+def names() -> list[str]:
+    """The environments that pay one reward."""
+    return sorted(
+        name for name in jumanji.registered_environments() if not name.startswith(_REWARD_PER_AGENT)
+    )
+
+
+def make(name: str, params: Mapping[str, Any], options: Mapping[str, Any]) -> Environment:
+    """The environment `name`; `options` go to its constructor."""
+    if name not in jumanji.registered_environments():
+        raise unknown("jumanji environment", name, names())
+    env = _build(name, options)
+    if env.reward_spec.shape != ():
+        raise InputError(
+            f"jumanji/{name} pays each agent its own reward, and jaxpg trains one policy on one reward"
+        )
+    defaults = {"max_steps_in_episode": getattr(env, "time_limit", _TIME_LIMIT)}
+    params = defaults | checked_params(defaults, params)
+    if hasattr(env, "time_limit"):
+        env = _build(name, {**options, "time_limit": int(params["max_steps_in_episode"]) + 1})
+    return JumanjiEnvironment(env, params)
+
+
+def _build(name: str, options: Mapping[str, Any]) -> Any:
+    try:
+        return jumanji.make(name, **options)
+    except (TypeError, ValueError, AttributeError, OSError) as error:
+        raise InputError(f"cannot build jumanji/{name}: {describe(error)}") from error
