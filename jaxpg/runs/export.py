@@ -4,13 +4,14 @@ import importlib.util
 import logging
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxpg.errors import InputError, describe, unknown
@@ -85,14 +86,10 @@ def to_onnx(policy: Policy) -> bytes:
         for name, tree in inputs.items()
         for path, shape in jax.tree.leaves_with_path(tree)
     }
-    # While it traces, jax2onnx swaps parts of jax.numpy and Flax for its own, which behave differently.
-    # So trace first, to one flat program without the critic, and let it see only that.
-    with jax.disable_jit():
-        traced = jax.make_jaxpr(function)(*inputs.values())
-    program, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
+    flat = _flat_program(function, inputs.values())
     try:
         model = jax2onnx.to_onnx(
-            lambda *arrays: jax.core.eval_jaxpr(program, traced.consts, *arrays),
+            flat,
             list(shapes.values()),
             model_name="policy",
             opset=ONNX_OPSET,
@@ -102,6 +99,38 @@ def to_onnx(policy: Policy) -> bytes:
     except Exception as error:
         raise InputError(f"jax2onnx cannot convert this network: {describe(error)}") from error
     return model.SerializeToString()
+
+
+def _flat_program(function: Callable[..., Any], inputs: Iterable[Any]) -> Callable[..., list[Any]]:
+    """`function` over its inputs' leaves, as a fixed list of JAX primitives without the critic's.
+
+    While it traces, jax2onnx swaps parts of jax.numpy and Flax for its own, which behave
+    differently. So our code is traced first, and jax2onnx sees only the result.
+    """
+    with jax.disable_jit():  # inlines every call, and the one-step scan of a memory cell
+        traced = jax.make_jaxpr(function)(*inputs)
+    program, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
+
+    def replay(*arrays: Array) -> list[Any]:
+        values = dict(
+            zip([*traced.jaxpr.constvars, *traced.jaxpr.invars], [*traced.consts, *arrays], strict=True)
+        )
+
+        def read(atoms: Iterable[Any]) -> list[Any]:
+            return [atom.val if isinstance(atom, Literal) else values[atom] for atom in atoms]
+
+        for equation in program.eqns:
+            primitive, given = equation.primitive, read(equation.invars)
+            if primitive.name == "stack":  # newer than jax2onnx, which does convert jnp.stack
+                result = jnp.stack(given, equation.params["axis"])
+            else:
+                result = primitive.bind(*given, **primitive.get_bind_params(equation.params))
+            values.update(
+                zip(equation.outvars, result if primitive.multiple_results else [result], strict=True)
+            )
+        return read(program.outvars)
+
+    return replay
 
 
 def _portable(policy: Policy) -> tuple[Callable[..., Any], dict[str, Any]]:

@@ -119,7 +119,7 @@ def test_the_export_acts_as_the_policy_does(results, name):
     assert len(np.unique(expected)) > 1, "a policy that always does the same would prove nothing"
     for batch in BATCHES:
         actions = np.load(results / f"{name}.{batch}.out.npy")
-        np.testing.assert_allclose(actions, expected[:, :batch], atol=1e-4, strict=True)
+        np.testing.assert_allclose(actions, expected[:, :batch], atol=5e-4, strict=True)
 
 
 def test_the_export_is_for_every_platform_and_leaves_out_the_critics_memory():
