@@ -20,10 +20,21 @@ class Tuning(NamedTuple):
 
     xla_flags: tuple[str, ...] = ()
 
+    run_once_options: tuple[tuple[str, int], ...] = ()
+    """Compiler options for a program that runs once, where only compile time matters."""
+
 
 TUNING = {
     "cpu": Tuning(
-        piece_samples=512, shard_samples=512, group_envs=1, xla_flags=("--xla_cpu_prefer_vector_width=512",)
+        piece_samples=512,
+        shard_samples=512,
+        group_envs=1,  # batched matrix products are slower than one member after another
+        xla_flags=(
+            "--xla_cpu_prefer_vector_width=512",
+            # A loop that touches less than this, such as a narrow rollout, becomes one kernel.
+            "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=262144",
+        ),
+        run_once_options=(("xla_backend_optimization_level", 0), ("xla_cpu_parallel_codegen_split_count", 1)),
     ),
     # Plain until an option has been measured on the device; benchmarks/gpu.py tries the candidates.
     "gpu": Tuning(),

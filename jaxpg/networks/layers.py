@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxpg.networks.affine import affine
+
 
 def orthonormal_rows(matrix: Array) -> Array:
     """Gram-Schmidt on the rows of a wide matrix.
@@ -47,5 +49,5 @@ class Dense(nn.Module):
         kernel = self.param("kernel", orthogonal(self.gain), (inputs.shape[-1], self.features))
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
         rows = inputs.reshape(-1, inputs.shape[-1]).astype(self.dtype)
-        outputs = rows @ kernel.astype(self.dtype) + bias.astype(self.dtype)
+        outputs = affine(rows, kernel.astype(self.dtype), bias.astype(self.dtype))
         return outputs.reshape(*inputs.shape[:-1], self.features)

@@ -4,6 +4,8 @@ import importlib.metadata
 import importlib.util
 import os
 import sys
+import types
+from typing import Any
 
 import platformdirs
 import psutil
@@ -45,10 +47,18 @@ def use_compilation_cache() -> None:
 def defer_imports(*names: str) -> None:
     """Let `import name` return at once, and load the module only if it is then used."""
     for name in names:
-        if name not in sys.modules and (spec := importlib.util.find_spec(name)) and spec.loader:
-            spec.loader = importlib.util.LazyLoader(spec.loader)
-            sys.modules[name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(sys.modules[name])
+        sys.modules.setdefault(name, _Deferred(name))
+
+
+class _Deferred(types.ModuleType):
+    """`importlib.util.LazyLoader` will not do: a second `import` statement already loads its module."""
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute == "__file__":  # `inspect` asks every module for this
+            raise AttributeError(attribute)
+        if sys.modules.get(self.__name__) is self:
+            del sys.modules[self.__name__]
+        return getattr(importlib.import_module(self.__name__), attribute)
 
 
 def _likely_backend() -> str:

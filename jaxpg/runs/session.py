@@ -33,7 +33,7 @@ class Session:
         with ThreadPoolExecutor(3) as pool:
             init = population.init.lower(*(inputs := population.init_inputs()))
             self._shapes: RunState = population.placed_shapes(init.out_info)
-            compiling = [pool.submit(init.compile)]
+            compiling = [pool.submit(init.compile, dict(population.tuning.run_once_options))]
             for program, more in (
                 (population.advance, population.advance_inputs(0, False)),
                 (population.evaluate, population.evaluate_inputs(Stream.FINAL_EVALUATION, 0)),

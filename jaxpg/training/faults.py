@@ -24,20 +24,25 @@ class Fault(NamedTuple):
     step: StepCount
 
 
-def finite_steps(tree: Any, used: Array | None) -> Array:
-    """For arrays `[T, B, ...]`, whether each time step is finite wherever it is used."""
-    finite = jnp.array(True)
-    for leaf in jax.tree.leaves(tree):
+def finite_observations(obs: Any) -> Array:
+    """Whether each environment's observation is finite, `[B]`.
+
+    A sum keeps any NaN or infinity, and is far cheaper than a test of every element.
+    """
+    leaves = jax.tree.leaves(obs)
+    total = jnp.zeros(len(leaves[0]), jnp.float32)
+    for leaf in leaves:
         if jnp.issubdtype(leaf.dtype, jnp.floating):
-            where = None if used is None else used.reshape(*used.shape, *[1] * (leaf.ndim - 2))
-            finite &= jnp.isfinite(leaf).all(tuple(range(1, leaf.ndim)), where=where)
-    return finite
+            total += leaf.reshape(len(leaf), -1).sum(1, dtype=jnp.float32)
+    return jnp.isfinite(total)
 
 
-def first_in_rollout(obs: Any, log_prob: Array, final_obs: Any, reward: Array, used: Array | None) -> Array:
-    """The rank of the first fault in the order that things happen, or `CLEAN`."""
-    checks = [finite_steps(tree, used) for tree in (obs, log_prob, final_obs, reward)]
-    finite = jnp.stack(jnp.broadcast_arrays(*checks), 1).ravel()
+def first_in_rollout(
+    obs_finite: Array, log_prob: Array, final_obs_finite: Array, reward: Array, used: Array | None
+) -> Array:
+    """From arrays `[T, B]`, the rank of the first fault in the order that things happen, or `CLEAN`."""
+    checks = obs_finite, jnp.isfinite(log_prob), final_obs_finite, jnp.isfinite(reward)
+    finite = jnp.stack([check.all(1, where=used) for check in checks], 1).ravel()
     return jnp.where(finite.all(), CLEAN, jnp.argmin(finite)).astype(jnp.int32)
 
 

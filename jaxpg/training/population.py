@@ -47,7 +47,7 @@ class Population:
 
     def __init__(self, trainer: Trainer, layout: Layout) -> None:
         self.config, self.layout = trainer.config.replace(**layout._asdict()), layout
-        self.size = trainer.config.num_members
+        self.size, self.tuning = trainer.config.num_members, trainer.setup.tuning
         places = layout.member_devices * layout.group_size
         self._padded = -(-self.size // places) * places
         processes = range(jax.process_count())

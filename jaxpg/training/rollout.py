@@ -59,6 +59,8 @@ class _Step(NamedTuple):
     action: Array
     value: Array | None
     outcome: Outcome
+    finite: tuple[Array, Array]
+    """Of the observation seen and the one produced, checked while they are still in cache."""
 
 
 class Collector:
@@ -111,7 +113,7 @@ class Collector:
             steps.obs, episode_start, steps.time, carry, steps.action, log_prob,
             value, next_value, outcome.reward, terminated, truncated, used,
         )  # fmt: skip
-        return last, rollout, _tally(rollout, outcome, behaviour.obs_moments)
+        return last, rollout, _tally(rollout, steps, behaviour.obs_moments)
 
     def _scan(self, keys: Array, behaviour: Behaviour, actors: Actors) -> tuple[Actors, _Step]:
         config, agent = self.setup.config, self.setup.agent
@@ -135,7 +137,9 @@ class Collector:
                 step_keys, envs, agent.environment_action(action), redeem(ticket)
             )
             # A feed-forward critic is cheaper outside the scan, on the whole rollout at once.
-            record = _Step(envs.obs, envs.time, carry, policy, action, value if recurrent else None, outcome)
+            kept_value = value if recurrent else None
+            finite = faults.finite_observations(envs.obs), faults.finite_observations(outcome.final_obs)
+            record = _Step(envs.obs, envs.time, carry, policy, action, kept_value, outcome, finite)
             return Actors(moved, carry, last_noise), record
 
         noise = self._noise(numbered_keys(keys[Stream.NOISE], numbers), correlated=actors.noise is not None)
@@ -166,8 +170,8 @@ class Collector:
         return reset_keys, lambda step_keys: self.vector.starts(step_keys, varied)
 
 
-def _tally(rollout: Rollout, outcome: Outcome, normalised: ObsMoments) -> Tally:
-    used = rollout.used
+def _tally(rollout: Rollout, steps: _Step, normalised: ObsMoments) -> Tally:
+    used, outcome = rollout.used, steps.outcome
     counted = (rollout.terminated | rollout.truncated) & ~outcome.staggered & (True if used is None else used)
     seen = entries(rollout.obs)
     return Tally(
@@ -179,6 +183,6 @@ def _tally(rollout: Rollout, outcome: Outcome, normalised: ObsMoments) -> Tally:
             for name in normalised
         },
         fault_rank=faults.first_in_rollout(
-            rollout.obs, rollout.log_prob, outcome.final_obs, rollout.reward, used
+            steps.finite[0], rollout.log_prob, steps.finite[1], rollout.reward, used
         ),
     )

@@ -1,0 +1,59 @@
+"""x W + b, laid out for XLA's CPU kernels. Other backends get the plain products.
+
+Policy networks are small and lopsided: a few inputs, a few outputs, sometimes a few rows.
+Each of those is cheaper outside the general matrix kernel, whose every call has a fixed cost.
+"""
+
+import functools
+import operator
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_FEW_TERMS = 8
+_FEW_ROWS = 8
+_FEW_COLUMNS = 4
+
+
+def affine(rows: Array, kernel: Array, bias: Array) -> Array:
+    """`rows[N, I] @ kernel[I, O] + bias[O]`."""
+    exporting = jax.export.is_symbolic_dim(rows.shape[0])  # other runtimes want the plain form
+    return (rows @ kernel if exporting else _matmul(rows, kernel)) + bias
+
+
+def product(left: Array, right: Array) -> Array:
+    """`left @ right`."""
+    if len(right) <= _FEW_TERMS:  # as a sum of outer products, it fuses into what follows
+        return functools.reduce(operator.add, (left[:, i : i + 1] * right[i] for i in range(len(right))))
+    if len(left) <= _FEW_ROWS:  # matrix-vector products let a narrow rollout compile to one kernel
+        return jnp.stack([row @ right for row in left])
+    if right.shape[1] <= _FEW_COLUMNS:
+        return jnp.stack([left @ column for column in right.T], 1)
+    return left @ right
+
+
+def transposed_product(left: Array, right: Array) -> Array:
+    """`left.T @ right`, with the narrower side really transposed.
+
+    XLA would fold the transposition into the product, and so miss its fastest kernel.
+    """
+    if right.shape[1] <= _FEW_COLUMNS:
+        return jnp.stack([column @ left for column in right.T], 1)
+    if right.shape[1] < left.shape[1]:
+        return lax.optimization_barrier(transposed_product(right, left)).T
+    return lax.optimization_barrier(left.T) @ right
+
+
+def _by_platform(left: Array, right: Array) -> Array:
+    return lax.platform_dependent(left, right, cpu=product, default=jnp.matmul)
+
+
+def _backward(saved: tuple[Array, Array], cotangent: Array) -> tuple[Array, Array]:
+    rows, kernel = saved
+    by_kernel = lax.platform_dependent(rows, cotangent, cpu=transposed_product, default=lambda a, b: a.T @ b)
+    return _by_platform(cotangent, kernel.T), by_kernel
+
+
+_matmul = jax.custom_vjp(_by_platform)
+_matmul.defvjp(lambda rows, kernel: (_by_platform(rows, kernel), (rows, kernel)), _backward)
