@@ -1,0 +1,1 @@
+"""Speed, memory and scores. Run each from the repository root: `python -m benchmarks.NAME`."""

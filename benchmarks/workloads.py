@@ -1,0 +1,40 @@
+"""The fixed work that every side does: PPO, separate 2×64 tanh networks, 4 epochs, Adam, float32."""
+
+from typing import Any, NamedTuple
+
+
+class Workload(NamedTuple):
+    """`steps` is for each seed: a few seconds of jaxpg on two cores."""
+
+    env: str
+    num_envs: int
+    rollout_length: int
+    minibatches: int
+    steps: int
+    num_seeds: int = 1
+    memory: str = "none"
+    epochs: int = 4
+    learning_rate: float = 3e-4
+
+    @property
+    def batch_size(self) -> int:
+        return self.num_envs * self.rollout_length
+
+    def settings(self) -> dict[str, Any]:
+        """As jaxpg's settings. Logging, evaluation, checkpoints and the layout keep their defaults."""
+        shape = self._asdict()
+        shape["total_steps"] = shape.pop("steps")
+        return shape | {"schedule": "constant", "normalize_reward": False}
+
+
+WORKLOADS = {
+    "wide": Workload("CartPole-v1", 2048, 32, 16, 2**21),
+    "small": Workload("CartPole-v1", 4, 128, 4, 2**20),
+    "pixels": Workload("Breakout-MinAtar", 1024, 32, 8, 2**19),
+    "population": Workload("CartPole-v1", 4, 128, 4, 2**17, num_seeds=32),
+    "acrobot": Workload("Acrobot-v1", 512, 64, 8, 3 * 2**19),
+    "pendulum": Workload("Pendulum-v1", 512, 64, 8, 3 * 2**19),
+    "mountain-car": Workload("MountainCar-v0", 512, 64, 8, 3 * 2**19),
+    "mountain-car-continuous": Workload("MountainCarContinuous-v0", 512, 64, 8, 3 * 2**19),
+    "recurrent": Workload("CartPole-v1", 512, 32, 4, 2**18, memory="gru"),
+}
