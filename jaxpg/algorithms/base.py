@@ -31,6 +31,7 @@ class Rollout(NamedTuple):
     """Experience, `[T, B]` first. Where episodes are played out, T is the most they could need."""
 
     obs: Observation
+    """Raw, though perhaps in a narrower dtype that holds the same values."""
     episode_start: Array
     time: Array
     """Steps since the episode's start."""

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxpg.algorithms.base import Batch, Setup
+from jaxpg.envs.compact import as_rows, from_rows
 from jaxpg.envs.spaces import Observation
 from jaxpg.math.shuffle import keyed_permutations
 from jaxpg.networks.base import Carry
@@ -85,7 +86,7 @@ class Minibatches:
         def merge(tree: Any) -> Any:
             return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), tree)
 
-        self._obs, self._carry = merge(rollout.obs), merge(rollout.carry)
+        self._obs, self._carry = as_rows(merge(rollout.obs)), merge(rollout.carry)
         scalars = rollout.episode_start, rollout.action, rollout.log_prob, rollout.value
         self._gather_scalars = pack_rows(merge((*scalars, batch.advantage, batch.target, rollout.used)))
 
@@ -123,7 +124,7 @@ class Minibatches:
             steps = (
                 row * self._length + jnp.arange(self._length, dtype=jnp.int32)[:, None]
             ) * self._envs + env
-        obs = jax.tree.map(lambda leaf: take(leaf, steps), self._obs)
+        obs = from_rows(jax.tree.map(lambda leaf: take(leaf, steps), self._obs), self._setup.agent.obs_spec)
         carry = jax.tree.map(lambda leaf: take(leaf, sequences), self._carry)
         return Samples(obs, carry, *self._gather_scalars(steps))
 

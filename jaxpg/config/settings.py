@@ -154,7 +154,7 @@ class Config:
     eval_every: int | str = _setting(
         Count(0, MAX_STEPS, auto=True),
         "auto",
-        "steps between evaluations; auto is a tenth of the budget, 0 never",
+        "steps between evaluations; auto is a tenth of the budget, or more in a short run; 0 never",
     )
     periodic_episodes: int = _setting(Count(1, 2**20), 32, "episodes of each periodic evaluation")
     eval_episodes: int = _setting(Count(1, 2**20), 256, "episodes of the final evaluation")

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpg.envs.base import Environment, Transition, Varied
+from jaxpg.envs.compact import storage_dtypes
 from jaxpg.envs.params import draw_params
 from jaxpg.envs.spaces import Field, Observation, ObservationSpec, flatten_observation, zero_action
 from jaxpg.errors import InputError, describe, unknown
@@ -71,6 +72,11 @@ class VectorEnv:
                 f"the environment cannot be traced: {describe(error)}\n`jaxpg check-env` says more"
             ) from error
         self.obs_spec = self._observation_spec()
+        self._storage_dtypes = storage_dtypes(self._first_observations, jax.random.key(0))
+
+    def compact(self, obs: Observation) -> Observation:
+        """The same values in the narrowest dtypes that are sure to hold them."""
+        return jax.tree.map(jax.lax.convert_element_type, obs, self._storage_dtypes)
 
     def draw_varied(self, keys: Array) -> Varied:
         """Each environment's own parameters."""
@@ -118,6 +124,12 @@ class VectorEnv:
         _scalars(raw)
         after = Start(flatten_observation(raw.obs), raw.state)
         return jax.tree.map(_widen, Start(flatten_observation(obs), state), after)
+
+    def _first_observations(self, key: Array) -> tuple[Observation, Observation]:
+        varied = draw_params(jax.random.fold_in(key, 0), self.env.params, self._ranges)
+        obs, state = self._conform(*self.env.reset(jax.random.fold_in(key, 1), varied))
+        action = zero_action(self.env.action_space)
+        return obs, self._transition(jax.random.fold_in(key, 2), state, action, varied).obs
 
     def _observation_spec(self) -> ObservationSpec:
         def field(name: str, like: jax.ShapeDtypeStruct) -> Field:

@@ -1,8 +1,10 @@
 """Process-wide options. Nothing else in jaxpg sets any."""
 
+import ctypes
 import importlib.metadata
 import importlib.util
 import os
+import platform
 import sys
 import types
 from typing import Any
@@ -14,6 +16,8 @@ from jaxpg.config.backends import TUNING
 from jaxpg.config.layout import choose_layout
 from jaxpg.config.settings import Config
 from jaxpg.runs.hosts import Hosts
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 
 def configure(config: Config, hosts: Hosts | None = None) -> None:
@@ -30,6 +34,7 @@ def configure(config: Config, hosts: Hosts | None = None) -> None:
         _default_xla_flag(flag)
     if backend == "cpu":
         _divide_cores(config, hosts.num_processes or 1)
+        _keep_freed_memory()
     use_compilation_cache()
     hosts.join()
 
@@ -80,6 +85,14 @@ def _divide_cores(config: Config, processes: int) -> None:
     small = config.batch_size // (config.minibatches or 1) < 2 * TUNING["cpu"].shard_samples
     if small or devices > 1:  # handing small operations between threads costs more than it gains
         os.environ.setdefault("PJRT_NPROC", "1")
+
+
+def _keep_freed_memory() -> None:
+    """XLA allocates a chunk's buffers anew for each call; glibc would unmap them, and fault them in again."""
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def _default_xla_flag(flag: str) -> None:

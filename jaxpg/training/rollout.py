@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxpg.algorithms.base import Rollout, Setup
 from jaxpg.algorithms.minibatches import take
+from jaxpg.envs.compact import as_rows, from_rows
 from jaxpg.envs.spaces import Box, entries, policy_size
 from jaxpg.envs.vector import Envs, Outcome, Start, VectorEnv
 from jaxpg.math.distributions import correlate_noise, gumbel_from_normal
@@ -138,13 +139,17 @@ class Collector:
             )
             # A feed-forward critic is cheaper outside the scan, on the whole rollout at once.
             kept_value = value if recurrent else None
-            finite = faults.finite_observations(envs.obs), faults.finite_observations(outcome.final_obs)
-            record = _Step(envs.obs, envs.time, carry, policy, action, kept_value, outcome, finite)
+            obs, final_obs = (as_rows(self.vector.compact(o)) for o in (envs.obs, outcome.final_obs))
+            finite = faults.finite_observations(obs), faults.finite_observations(final_obs)
+            outcome = outcome._replace(final_obs=final_obs)
+            record = _Step(obs, envs.time, carry, policy, action, kept_value, outcome, finite)
             return Actors(moved, carry, last_noise), record
 
         noise = self._noise(numbered_keys(keys[Stream.NOISE], numbers), correlated=actors.noise is not None)
         inputs = noise, numbered_keys(keys[Stream.STEP], numbers), tickets
-        return lax.scan(step, actors, inputs, unroll=self.setup.tuning.unroll)
+        last, steps = lax.scan(step, actors, inputs, unroll=self.setup.tuning.unroll)
+        obs, final_obs = (from_rows(rows, agent.obs_spec) for rows in (steps.obs, steps.outcome.final_obs))
+        return last, steps._replace(obs=obs, outcome=steps.outcome._replace(final_obs=final_obs))
 
     def _noise(self, keys: Array, correlated: bool) -> Array:
         """The exploration noise of the whole rollout, drawn before the scan."""

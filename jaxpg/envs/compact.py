@@ -1,0 +1,49 @@
+"""Storing observations cheaply: as flat rows, in the narrowest type that provably holds them.
+
+Grid worlds and games build an observation from booleans or bytes, and cast it to float last.
+Undoing that cast loses nothing, and cuts a rollout's memory traffic to a quarter.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxpg.envs.spaces import Observation, ObservationSpec
+
+_KEEPS_VALUES = ("stop_gradient", "reshape", "transpose", "squeeze", "broadcast_in_dim", "copy")
+
+
+def as_rows(obs: Observation) -> Observation:
+    """`obs[N, ...]` as `[N, size]`. XLA does not vectorise a copy whose last axis is a few channels."""
+    return jax.tree.map(lambda leaf: leaf.reshape(len(leaf), -1), obs)
+
+
+def from_rows(rows: Observation, spec: ObservationSpec) -> Observation:
+    """The inverse of `as_rows`, under any batch axes."""
+    return jax.tree.map(lambda leaf, field: leaf.reshape((*leaf.shape[:-1], *field.shape)), rows, spec)
+
+
+def storage_dtypes(observe: Callable[[Any], tuple[Any, Any]], example: Any) -> Any:
+    """A dtype for each entry of an observation. `observe(example)` gives one from a reset and one from a step."""
+    program, (shapes, _) = jax.make_jaxpr(observe, return_shape=True)(example)
+    found = [_source_dtype(program.jaxpr, output) for output in program.jaxpr.outvars]
+    half = len(found) // 2
+    return jax.tree.structure(shapes).unflatten(map(jnp.promote_types, found[:half], found[half:]))
+
+
+def _source_dtype(program: Any, value: Any) -> np.dtype:
+    step = next((step for step in program.eqns if any(value is made for made in step.outvars)), None)
+    if step is None:
+        return value.aval.dtype
+    if step.primitive.name == "jit":
+        inner = step.params["jaxpr"].jaxpr
+        return _source_dtype(inner, inner.outvars[step.outvars.index(value)])
+    if step.primitive.name in _KEEPS_VALUES:
+        return _source_dtype(program, step.invars[0])
+    if step.primitive.name == "convert_element_type" and value.aval.dtype == np.float32:
+        source = _source_dtype(program, step.invars[0])
+        return source if source in (np.bool_, np.uint8, np.int8) else value.aval.dtype
+    return value.aval.dtype
