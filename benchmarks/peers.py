@@ -42,7 +42,7 @@ def rejax_ppo(workload: Workload, **changes: Any) -> Any:
     return ppo.replace(eval_callback=lambda *_: ())
 
 
-def _rejax(workload: Workload) -> Callable[[], Any]:
+def compile_rejax(workload: Workload) -> Callable[[], Any]:
     import jax
 
     ppo, keys = rejax_ppo(workload), jax.random.split(jax.random.PRNGKey(0), workload.num_seeds)
@@ -78,7 +78,7 @@ def _sb3(workload: Workload) -> Callable[[], Any]:
 def main() -> None:
     importlib.import_module({"rejax": "rejax", "sb3": "stable_baselines3"}[sys.argv[1]])
     workload, started = Workload(**json.loads(sys.argv[2])), time.perf_counter()
-    run = {"rejax": _rejax, "sb3": _sb3}[sys.argv[1]](workload)
+    run = {"rejax": compile_rejax, "sb3": _sb3}[sys.argv[1]](workload)
     print(json.dumps({"compile_seconds": time.perf_counter() - started}), flush=True)
     for _ in sys.stdin:
         started = time.perf_counter()

@@ -32,9 +32,9 @@ WORKLOADS = {
     "small": Workload("CartPole-v1", 4, 128, 4, 2**20),
     "pixels": Workload("Breakout-MinAtar", 1024, 32, 8, 2**19),
     "population": Workload("CartPole-v1", 4, 128, 4, 2**17, num_seeds=32),
-    "acrobot": Workload("Acrobot-v1", 512, 64, 8, 3 * 2**19),
-    "pendulum": Workload("Pendulum-v1", 512, 64, 8, 3 * 2**19),
-    "mountain-car": Workload("MountainCar-v0", 512, 64, 8, 3 * 2**19),
-    "mountain-car-continuous": Workload("MountainCarContinuous-v0", 512, 64, 8, 3 * 2**19),
+    "acrobot": Workload("Acrobot-v1", 512, 64, 8, 2**20),
+    "pendulum": Workload("Pendulum-v1", 512, 64, 8, 2**20),
+    "mountain-car": Workload("MountainCar-v0", 512, 64, 8, 2**20),
+    "mountain-car-continuous": Workload("MountainCarContinuous-v0", 512, 64, 8, 2**20),
     "recurrent": Workload("CartPole-v1", 512, 32, 4, 2**18, memory="gru"),
 }

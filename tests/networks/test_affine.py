@@ -1,0 +1,25 @@
+import jax
+import numpy as np
+import pytest
+
+from jaxpg.networks.affine import affine
+
+
+@pytest.mark.parametrize(
+    "shape", [(20, 3, 16), (4, 16, 12), (20, 16, 2), (20, 16, 9), (20, 9, 16), (1, 1, 1)]
+)
+def test_every_layout_equals_the_plain_product_and_its_gradients(shape):
+    count, inputs, outputs = shape
+    normal = np.random.default_rng(0).standard_normal
+    rows, kernel, bias, weights = (
+        normal(size, np.float32) for size in ((count, inputs), (inputs, outputs), outputs, (count, outputs))
+    )
+
+    @jax.jit
+    def value_and_gradients():
+        value, pull_back = jax.vjp(affine, rows, kernel, bias)
+        return value, *pull_back(weights)
+
+    plain = rows @ kernel + bias, weights @ kernel.T, rows.T @ weights, weights.sum(0)
+    for ours, expected in zip(value_and_gradients(), plain, strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)
