@@ -1,0 +1,288 @@
+"""The manual against the product: its examples run, its commands parse, its links and references are true.
+
+The Python blocks of a page run in order, in one namespace, in a folder that has `examples/` and a
+CartPole run at `runs/cartpole`. A block fenced with `title="needs an extra"` is only compiled.
+"""
+
+import contextlib
+import inspect
+import os
+import re
+import shlex
+import shutil
+import sys
+import tomllib
+import types
+from pathlib import Path
+from typing import NamedTuple
+from unittest import mock
+
+import jax
+import pytest
+
+import jaxpg
+from jaxpg.algorithms import ALGORITHMS
+from jaxpg.cli import main, train
+from jaxpg.cli.options import given_settings
+from jaxpg.config import kinds
+from jaxpg.config.checks import check_budget
+from jaxpg.config.settings import RESUMABLE, SETTINGS
+from jaxpg.runs import process
+from jaxpg.training.state import Metrics, TrainState
+
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+
+_FENCE = re.compile(r"^( *)```(\w*)(.*)\n((?s:.*?))^\1```$", re.MULTILINE)
+
+
+class Block(NamedTuple):
+    line: int
+    title: str
+    code: str
+
+
+def read(page):
+    return page.read_text("utf-8")
+
+
+def blocks(page, *languages):
+    text = read(page)
+    return [
+        Block(text.count("\n", 0, found.start(4)), found[3], re.sub(f"(?m)^{found[1]}", "", found[4]))
+        for found in _FENCE.finditer(text)
+        if found[2] in languages
+    ]
+
+
+def prose(page):
+    return _FENCE.sub("", read(page))
+
+
+def each(pages):
+    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+
+
+# Examples
+
+
+@pytest.fixture(scope="module")
+def cartpole_run(tmp_path_factory):
+    """With the preset's shapes, so that the examples find its programs in the compilation cache."""
+    folder = tmp_path_factory.mktemp("docs") / "cartpole"
+    jaxpg.train(jaxpg.preset("CartPole-v1").replace(total_steps=4096), folder)
+    return folder
+
+
+@pytest.fixture
+def workplace(tmp_path, monkeypatch, cartpole_run):
+    shutil.copytree(cartpole_run, tmp_path / "runs" / "cartpole")
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    # JAX has started, and conftest.py has chosen the cache: only the environment could leak.
+    monkeypatch.setattr(process, "configure", mock.patch.dict(os.environ)(process.configure))
+
+
+@pytest.fixture
+def wandb_rows(monkeypatch):
+    """What is logged to a stand-in for Weights & Biases."""
+    rows, wandb = [], types.ModuleType("wandb")
+    run = types.SimpleNamespace(log=lambda row, step=None: rows.append(row))
+    wandb.init = lambda project, config: contextlib.nullcontext(run)
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    return rows
+
+
+def run_examples(page):
+    namespace = {"__name__": "__main__"}
+    for block in blocks(page, "python"):
+        code = compile("\n" * block.line + block.code, page, "exec")  # a traceback names the page's own line
+        if 'title="needs an extra"' not in block.title:
+            exec(code, namespace)
+    return namespace
+
+
+@each([page for page in PAGES if blocks(page, "python")])
+def test_the_examples_run(page, workplace, wandb_rows):
+    flags = os.environ.get("XLA_FLAGS"), os.environ.get("PJRT_NPROC")
+    run_examples(page)
+    assert bool(wandb_rows) == ("import wandb" in read(page))
+    assert (os.environ.get("XLA_FLAGS"), os.environ.get("PJRT_NPROC")) == flags
+
+
+def test_the_example_of_a_new_algorithm_fits_the_loop(monkeypatch):
+    build = mock.Mock(wraps=run_examples(DOCS / "architecture.md")["build"])
+    monkeypatch.setitem(ALGORITHMS, "ppo", build)
+    trainer = jaxpg.make_trainer(jaxpg.Config(env="tabular/three-state", hidden_sizes=[]))
+    _, metrics = jax.eval_shape(lambda: trainer.step(trainer.init(jax.random.key(0))))
+    assert build.called
+    assert metrics.policy_loss.shape == ()
+
+
+@each([page for page in PAGES if blocks(page, "toml")])
+def test_the_settings_files_are_accepted(page):
+    for block in blocks(page, "toml"):
+        settings = tomllib.loads(block.code)
+        if "env" in settings:
+            jaxpg.Config(**settings)
+
+
+# Commands
+
+
+def shell_commands(page):
+    """The arguments of each `jaxpg` command in a shell block, with 1 for every variable."""
+    for block in blocks(page, "sh", "bash", "console"):
+        for line in block.code.replace("\\\n", " ").splitlines():
+            if found := re.match(r"[^#]*?(?<![\w\"-])jaxpg ((?:[^|&;>])*)", line):
+                yield shlex.split(re.sub(r"\$\{?\w+\}?", "1", found[1]), comments=True)
+
+
+@each([page for page in PAGES if any(shell_commands(page))])
+def test_the_commands_are_accepted(page):
+    for words in shell_commands(page):
+        print("jaxpg", *words)  # pytest shows it on a failure
+        if not {"--help", "--version"} & set(words):
+            args = main._parse(words)
+            given = given_settings(args)
+            if args.command == "train" and not args.config and "init_from" not in given:
+                check_budget(train.resolve(args))
+
+
+@each(PAGES)
+def test_the_commands_and_flags_in_the_text_exist(page, capsys):
+    """They may be partial, or have placeholders for values."""
+    for command, rest in re.findall(r"`jaxpg ([a-z][a-z-]*)([^`]*)`", prose(page)):
+        assert command in main.COMMANDS
+        with pytest.raises(SystemExit):
+            main._parse([command, "--help"])
+        known = re.findall(r"--[a-z-]+", capsys.readouterr().out)
+        assert set(re.findall(r"--[a-z][a-z-]*", rest)) <= set(known), f"jaxpg {command}{rest}"
+
+
+# Links
+
+
+def anchors(page):
+    """As GitHub makes them from headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    targets = re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    return [target for target in targets if "://" not in target]
+
+
+@each(PAGES)
+def test_the_links_and_pictures_lead_somewhere(page):
+    def leads_somewhere(link):
+        name, _, anchor = link.partition("#")
+        target = page.parent / name if name else page
+        return target.exists() and (not anchor or anchor in anchors(target))
+
+    assert [link for link in links(page) if not leads_somewhere(link)] == []
+
+
+def test_the_readme_links_to_every_page():
+    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links(PAGES[0]))
+
+
+def test_the_architecture_names_functions_where_they_are():
+    named = re.findall(r"(?m)^\| `([\w.]+)` \| `(\S+\.py)` \|", read(DOCS / "architecture.md"))
+    assert named
+    for name, file in named:
+        for part in name.split("."):
+            assert re.search(rf"(def|class) {part}\b", read(ROOT / "jaxpg" / file)), f"{name} in {file}"
+
+
+# The reference of the settings
+
+_ROWS = {
+    found[1]: [cell.strip() for cell in found[2].split("|")]
+    for found in re.finditer(r"(?m)^\| `(\w+)`(.*)\|$", read(DOCS / "settings.md"))
+}
+
+
+def default_in_use(name, algo):
+    """What a run of `algo` takes for the setting once something makes it apply; None if nothing can."""
+    enablers = {"memory": "gru", "encoder": "cnn", "init_from": "run", "sweep": {"gamma": "uniform:0:1"}}
+    configs = [jaxpg.Config(algo=algo), jaxpg.Config(algo=algo, **enablers)]
+    configs += [] if algo == "reinforce" else [jaxpg.Config(algo=algo, estimator="n_step")]
+    return next((value for config in configs if (value := getattr(config, name)) is not None), None)
+
+
+def as_written(value):
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if value in ((), {}, ""):
+        return "empty"
+    return " ".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def test_the_reference_lists_every_setting():
+    assert set(_ROWS) == set(SETTINGS)
+
+
+@pytest.mark.parametrize("name", [name for name in SETTINGS if name in _ROWS])
+def test_a_settings_row_is_true(name):
+    marks, default, allowed, used_by, _ = _ROWS[name]
+    kind = SETTINGS[name].kind
+    users = {}
+    for algo in SETTINGS["algo"].kind.options:
+        value = jaxpg.Config().algo if name == "algo" else default_in_use(name, algo)
+        if value is not None:
+            users.setdefault(as_written(value), []).append(algo)
+
+    by_algo = "; ".join(f"{', '.join(algos)}: {value}" for value, algos in users.items())
+    assert default == (by_algo if len(users) > 1 else next(iter(users)))
+    listed = used_by.split(";")[0]
+    assert set(ALGORITHMS if listed == "all" else listed.split(", ")) == set().union(*users.values())
+    assert ("**S**" in marks, "**R**" in marks) == (SETTINGS[name].traced, name in RESUMABLE)
+    if isinstance(kind, kinds.Choice):
+        assert allowed == ", ".join(kind.options)
+    elif isinstance(kind, kinds.Real):
+        assert allowed == f"{kind.ends[0]}{kind.low:g}, {kind.high:g}{kind.ends[1]}"
+    elif isinstance(kind, kinds.Count):
+        spelt = allowed.replace("2³² − 1", f"{2**32 - 1:,}").replace("10¹⁵", f"{10**15:,}")
+        assert spelt == f"{kind.low} to {kind.high:,}" + ", auto" * kind.auto
+
+
+# The reference of the API
+
+_ENTRIES = [
+    entry
+    for first_cell in re.findall(r"(?m)^\| (`.*?`) \|", read(DOCS / "api.md"))
+    for entry in re.findall(r"`(\w+)\.(\w+)(?:\((.*?)\))?`", first_cell)
+]
+
+
+def test_the_reference_lists_every_public_name():
+    def listed(owner):
+        return {name for of, name, _ in _ENTRIES if of == owner}
+
+    assert listed("jaxpg") | {"exact"} == set(jaxpg.__all__)
+    assert listed("exact") == set(jaxpg.exact.__all__)
+    assert listed("Metrics") >= set(Metrics._fields)
+
+
+def test_every_member_and_argument_in_the_reference_exists(cartpole_run):
+    config = jaxpg.preset("CartPole-v1")
+    owners = {
+        "jaxpg": jaxpg,
+        "Config": config,
+        "Trainer": jaxpg.make_trainer(config),
+        "TrainState": TrainState,
+        "Metrics": Metrics,
+        "Policy": jaxpg.load_policy(cartpole_run),
+        "Environment": jaxpg.make_env(config.env),
+        "Moments": jaxpg.Moments.empty(),
+    }
+    for owner, name, arguments in _ENTRIES:
+        member = getattr(owners.get(owner) or getattr(jaxpg, owner), name)
+        if arguments and not arguments.startswith("**"):
+            positional, _, by_name = (re.findall(r"\w+", part) for part in arguments.partition("*"))
+            parameters = list(inspect.signature(member).parameters)
+            assert parameters[: len(positional)] == positional, f"{owner}.{name}"
+            assert set(by_name) <= set(parameters), f"{owner}.{name}"
