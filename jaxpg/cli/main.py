@@ -2,7 +2,9 @@
 
 import argparse
 import importlib
+import io
 import logging
+import os
 import signal
 import sys
 from collections.abc import Sequence
@@ -10,6 +12,7 @@ from typing import NoReturn
 
 import jaxpg
 from jaxpg.errors import InputError, RunError, unknown
+from jaxpg.runs.hosts import has_peers
 from jaxpg.runs.process import defer_imports
 from jaxpg.runs.signals import Interrupted
 
@@ -31,7 +34,7 @@ def main(argv: Sequence[str] | None = None, own_process: bool = False) -> int:
         print(f"jaxpg: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except Interrupted as stop:
-        print(stop)
+        print(stop, file=sys.stderr)
         return 128 + stop.number
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -39,12 +42,20 @@ def main(argv: Sequence[str] | None = None, own_process: bool = False) -> int:
 
 def program() -> NoReturn:
     """The entry point of the installed command."""
-    defer_imports("seaborn")  # gymnax imports it, and with it pandas and scipy.stats, only to draw
+    defer_imports("seaborn", "matplotlib.pyplot")  # gymnax imports them, and pandas too, only to draw
     logging.basicConfig(format="%(message)s")
-    logging.getLogger("absl").setLevel(
-        logging.CRITICAL
-    )  # orbax logs tracebacks of errors that we report ourselves
-    sys.exit(main(own_process=True))
+    logging.getLogger("absl").setLevel(logging.CRITICAL)  # orbax logs tracebacks of errors that we report
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path in a script that the locale lacks
+    code = 1
+    try:
+        code = main(own_process=True)
+        sys.stdout.flush()
+    except BrokenPipeError:  # `| head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    if code in (1, 2) and has_peers():
+        os._exit(code)  # JAX's orderly shutdown would wait for processes that are not coming, and then abort
+    sys.exit(code)
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:
@@ -66,5 +77,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
     args, extra = parser.parse_known_args(argv or ["--help"])
     if extra:
         flags = commands.choices[args.command]._option_string_actions
-        raise unknown(f"option of {args.command}:", extra[0].split("=")[0], flags)
+        if not extra[0].startswith("-"):
+            raise InputError(f"unexpected argument '{extra[0]}'; see jaxpg {args.command} --help")
+        raise unknown(f"{args.command} option", extra[0].split("=")[0], flags)
     return args

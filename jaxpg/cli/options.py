@@ -12,7 +12,9 @@ from jaxpg.errors import InputError
 from jaxpg.runs.hosts import Hosts
 
 
-def add_settings(parser: Any, names: Iterable[str], show_defaults: bool = False) -> None:
+def add_settings(
+    parser: Any, names: Iterable[str], show_defaults: bool = False, hidden: bool = False
+) -> None:
     """A flag for each of the settings `names`. One that is not given stays out of the parsed arguments."""
     for name in names:
         kind = SETTINGS[name].kind
@@ -29,7 +31,7 @@ def add_settings(parser: Any, names: Iterable[str], show_defaults: bool = False)
         parser.add_argument(
             f"--{name.replace('_', '-')}",
             default=argparse.SUPPRESS,
-            help=SETTINGS[name].help + default,
+            help=argparse.SUPPRESS if hidden else (SETTINGS[name].help + default).replace("%", "%%"),
             **form,
         )
 
@@ -77,15 +79,17 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
 def add_host_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("several hosts, each running the same command")
     group.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
-    group.add_argument("--num-processes", type=int, metavar="N")
-    group.add_argument("--process-id", type=int, metavar="N")
+    group.add_argument("--num-processes", type=int, metavar="N", help="how many there are")
+    group.add_argument("--process-id", type=int, metavar="N", help="which one this is, from 0")
     group.add_argument(
         "--cluster", choices=("slurm", "auto"), help="let JAX find those three; auto covers TPU pods"
     )
 
 
 def given_hosts(args: argparse.Namespace) -> Hosts:
-    return Hosts(args.coordinator, args.num_processes, args.process_id, args.cluster)
+    hosts = Hosts(args.coordinator, args.num_processes, args.process_id, args.cluster)
+    hosts.check()
+    return hosts
 
 
 def _table(name: str, words: list[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxpg.cli.options import add_host_arguments, add_settings, given_hosts, given_settings
 from jaxpg.config.layout import with_possible_layout
-from jaxpg.config.settings import MAX_DEVICES, RESUMABLE
+from jaxpg.config.settings import MAX_DEVICES, RESUMABLE, SETTINGS
 from jaxpg.runs.folder import RunFolder
 from jaxpg.runs.process import configure
 
@@ -13,13 +13,15 @@ from jaxpg.runs.process import configure
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run folder")
     add_settings(parser, RESUMABLE)
+    # Known only so that they are refused with the reason.
+    add_settings(parser, (name for name in SETTINGS if name not in RESUMABLE), hidden=True)
     add_host_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    changes, hosts = given_settings(args), given_hosts(args)
-    stored = RunFolder.open(args.folder).config()
-    config = with_possible_layout(stored, MAX_DEVICES, hosts.num_processes or 1).replace(**changes)
+    folder, hosts = RunFolder.open(args.folder), given_hosts(args)
+    changes = folder.checked_changes(given_settings(args))
+    config = with_possible_layout(folder.config(), MAX_DEVICES, hosts.num_processes or 1).replace(**changes)
     if args.own_process:
         configure(config, hosts)
     from jaxpg.runs.launch import resume

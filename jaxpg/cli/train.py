@@ -1,16 +1,19 @@
 """Train an agent, or a population of them.
 
-Flags win over the config file, the file over the environment's preset, and the preset over the defaults in brackets.
+Flags win over the config file, the file over the environment's preset,
+and the preset over the defaults in brackets.
 """
 
 import argparse
 from pathlib import Path
+from typing import Any
 
 from jaxpg.cli.options import add_host_arguments, add_settings, given_hosts, given_settings
 from jaxpg.config.checks import check_budget
 from jaxpg.config.files import read_settings
 from jaxpg.config.presets import preset_settings
 from jaxpg.config.settings import POLICY_SHAPE, SETTINGS, Config, over
+from jaxpg.errors import InputError
 from jaxpg.runs.folder import RunFolder
 from jaxpg.runs.process import configure
 
@@ -29,12 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    config = resolve(args)
+    config, hosts = resolve(args), given_hosts(args)
     check_budget(config)
     if args.out:
         RunFolder(args.out).check_free()
     if args.own_process:
-        configure(config, given_hosts(args))
+        configure(config, hosts)
     from jaxpg.runs.launch import train
 
     train(config, args.out, progress=True)
@@ -43,16 +46,24 @@ def run(args: argparse.Namespace) -> int:
 
 def resolve(args: argparse.Namespace) -> Config:
     """The run that the flags ask for."""
-    given = read_settings(args.config) if args.config else {}
-    for name, value in given_settings(args).items():
-        given[name] = given.get(name, {}) | value if isinstance(value, dict) else value
-    inherited = {}
-    if given.get("init_from"):
-        source = RunFolder.open(given["init_from"]).config().settings()
-        same_task = (
-            ("env", "env_params", "env_options") if given.get("env", source["env"]) == source["env"] else ()
-        )
-        inherited = {name: source[name] for name in (*POLICY_SHAPE, *same_task) if name in source}
-    env, algo = ((inherited | given).get(name, SETTINGS[name].default) for name in ("env", "algo"))
-    preset = {} if args.no_preset else preset_settings(env, algo, args.preset)
-    return over(preset | inherited, given)
+    file, flags = read_settings(args.config) if args.config else {}, given_settings(args)
+    if args.config and not file and "env" not in flags:
+        raise InputError(f"{args.config} holds no settings")
+    if "sweep" in file:  # a flag fixes a setting that the file varies
+        file["sweep"] = {name: axis for name, axis in file["sweep"].items() if name not in flags}
+    inherited = _inherited(file | flags)
+    env, algo = ((inherited | file | flags).get(name, SETTINGS[name].default) for name in ("env", "algo"))
+    base = ({} if args.no_preset else preset_settings(env, algo, args.preset)) | inherited
+    for name, value in flags.items():
+        if isinstance(value, dict):  # a flag changes entries of a table, and keeps its others
+            flags[name] = (base | file).get(name, {}) | value
+    return over(base, file | flags)
+
+
+def _inherited(given: dict[str, Any]) -> dict[str, Any]:
+    """What `init_from` brings along: the shape of its policy, and its task unless another is given."""
+    if not given.get("init_from"):
+        return {}
+    source = RunFolder.open(given["init_from"]).config().settings()
+    task = ("env", "env_params", "env_options") if given.get("env", source["env"]) == source["env"] else ()
+    return {name: source[name] for name in (*POLICY_SHAPE, *task) if name in source}

@@ -9,6 +9,8 @@ from jaxpg.errors import InputError
 
 Arrays: TypeAlias = dict[str, np.ndarray]
 
+_MISFIT = "this env, network or optimizer does not fit the checkpoint"
+
 
 def without_key_types(tree: Any) -> Any:
     """`tree` with typed random keys as their plain data."""
@@ -22,17 +24,18 @@ def named(prefix: str, tree: Any) -> Arrays:
 
 def filled(prefix: str, shapes: Any, arrays: Arrays) -> Any:
     """The inverse of `named`, for leaves with a member axis and after it the given `shapes` and dtypes."""
+    members, known = len(next(iter(arrays.values()))), named(prefix, shapes)
+    for name in arrays:
+        if name.startswith(f"{prefix}.params.") and name not in known:
+            raise InputError(f"{_MISFIT}: it has no place for {name}")
 
     def fill(path: Any, like: Any) -> Any:
-        members, name = len(next(iter(arrays.values()))), _name(prefix, path)
+        name = _name(prefix, path)
         wanted = jax.eval_shape(jax.random.key_data, like) if _is_key(like) else like
         array = arrays.get(name) if wanted.size else np.zeros((members, *wanted.shape), wanted.dtype)
         if array is None or (array.shape[1:], array.dtype) != (wanted.shape, wanted.dtype):
             found = "missing" if array is None else f"{array.dtype}{list(array.shape[1:])}"
-            raise InputError(
-                f"the checkpoint does not fit this env, network or optimizer: "
-                f"{name} is {found}, not {wanted.dtype}{list(wanted.shape)}"
-            )
+            raise InputError(f"{_MISFIT}: {name} is {found}, not {wanted.dtype}{list(wanted.shape)}")
         return jax.random.wrap_key_data(array, dtype=like.dtype) if _is_key(like) else array
 
     return jax.tree.map_with_path(fill, shapes)

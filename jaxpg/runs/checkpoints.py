@@ -7,6 +7,7 @@ import contextlib
 import json
 import logging
 import math
+import re
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -16,11 +17,19 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 
 from jaxpg.errors import InputError, RunError, describe
 from jaxpg.runs.arrays import Arrays
+from jaxpg.runs.hosts import is_primary
 
 _log = logging.getLogger("jaxpg")
+_BAD_IN_A_PATH = {
+    r"\\": "a backslash",  # tensorstore takes it for a slash, and silently writes elsewhere
+    r"\*\*": "'**'",
+    r"gs:/": "a folder whose name ends in 'gs:'",
+    r"[\ud800-\udfff]": "bytes that are not UTF-8",
+}
 
 
 class Checkpoint(NamedTuple):
@@ -32,88 +41,99 @@ class Checkpoint(NamedTuple):
 
 
 class CheckpointWriter:
-    """Saves in the background. An older checkpoint is removed only once a newer one is whole."""
+    """Saves in the background. Every process has to make the same calls, with the same arrays.
+
+    An older checkpoint is removed only once a newer one is whole. orbax's own manager cannot
+    promise that after a failed write, and refuses to start beside a damaged checkpoint.
+    """
 
     def __init__(self, directory: Path, keep: int) -> None:
-        self._directory = directory
+        self._directory, self._keep = directory, keep
+        self._latest: int | None = None
         logging.getLogger("absl").addFilter(_is_news)
-        options = ocp.CheckpointManagerOptions(max_to_keep=keep, cleanup_tmp_directories=True)
-        with self._failing_the_run():
-            handlers = {"arrays": _array_handler(), "notes": ocp.JsonCheckpointHandler()}
-            self._manager = ocp.CheckpointManager(
-                directory.resolve(), options=options, item_handlers=handlers
-            )
+        handler = ocp.CompositeCheckpointHandler(arrays=_array_handler(), notes=ocp.JsonCheckpointHandler())
+        self._checkpointer = ocp.AsyncCheckpointer(handler)
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Every process has to call it, with the same arrays; they share the writing."""
-        packed: Any = np.concatenate(
-            [np.frombuffer(a.tobytes(), np.uint8) for a in checkpoint.arrays.values()]
-        )
+        """Wait for the save before, and start this one."""
+        packed: Any = np.frombuffer(b"".join(a.tobytes() for a in checkpoint.arrays.values()), np.uint8)
         index = [[name, array.dtype.name, array.shape] for name, array in checkpoint.arrays.items()]
         notes = checkpoint.notes | {"index": index}
         notes["checksum"] = _checksum(packed, notes)
-        if jax.process_count() > 1:
+        if jax.process_count() > 1:  # they share the writing of a global array
             everywhere = jax.NamedSharding(jax.sharding.Mesh(np.array(jax.devices()), ("all",)), jax.P())
             packed = jax.make_array_from_callback(packed.shape, everywhere, packed.__getitem__)
         items = ocp.args.Composite(
             arrays=ocp.args.PyTreeSave({"packed": packed}), notes=ocp.args.JsonSave(notes)
         )
         with self._failing_the_run():
-            self._manager.save(checkpoint.step, args=items, force=True)
+            self._checkpointer.wait_until_finished()
+            self._remove_old()
+            self._checkpointer.save(self._directory.resolve() / str(checkpoint.step), args=items)
+            self._latest = checkpoint.step
 
     def check(self) -> None:
         """Raise `RunError` if a background write has failed."""
         with self._failing_the_run():
-            self._manager.check_for_errors()
-
-    def wait(self) -> None:
-        with self._failing_the_run():
-            self._manager.wait_until_finished()
+            self._checkpointer.check_for_errors()
 
     def close(self) -> None:
+        """Wait for the last save, and read it back: a run never ends well without its checkpoint."""
         with self._failing_the_run():
-            self._manager.close()
+            self._checkpointer.close()
+            if self._latest is not None and is_primary():
+                _read(self._directory, self._latest)
+                self._remove_old()
+
+    def _remove_old(self) -> None:
+        for step in saved_steps(self._directory)[: -self._keep] if is_primary() else ():
+            shutil.rmtree(self._directory / str(step), ignore_errors=True)
 
     @contextlib.contextmanager
     def _failing_the_run(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # orbax and tensorstore raise many kinds
-            raise RunError(
-                f"cannot save a checkpoint in {self._directory}: {describe(error)[:300]}"
-            ) from error
+            self._latest = None
+            cause = describe(error)[:300]
+            raise RunError(f"cannot save a checkpoint in {self._directory}: {cause}") from error
+
+
+def check_path(directory: Path) -> None:
+    """Refuse the paths that orbax would fail on only at the first save."""
+    for pattern, cause in _BAD_IN_A_PATH.items():
+        if re.search(pattern, directory.resolve().as_posix()):
+            raise InputError(f"orbax cannot use {directory.resolve().parent}: the path has {cause}")
 
 
 def saved_steps(directory: Path) -> list[int]:
     """Oldest first. A save that was cut short has another name."""
-    return (
-        sorted(int(path.name) for path in directory.iterdir() if path.name.isdecimal())
-        if directory.is_dir()
-        else []
-    )
+    names = [path.name for path in directory.iterdir()] if directory.is_dir() else []
+    return sorted(int(name) for name in names if re.fullmatch("0|[1-9][0-9]*", name))
 
 
 def read_newest(directory: Path) -> Checkpoint | None:
     """The newest checkpoint that is whole, with a warning for each damaged one after it."""
     steps = saved_steps(directory)
+    if steps:
+        check_path(directory)
     for step in reversed(steps):
         try:
             return _read(directory, step)
+        except MemoryError:
+            raise
         except Exception as error:  # damage shows as many kinds
-            _log.warning(
-                "warning: checkpoint %s is damaged, so it is skipped (%s)",
-                directory / str(step),
-                describe(error)[:120],
-            )
-    if len(steps) > 1:
-        raise InputError(
-            f"every checkpoint in {directory} is damaged; remove that folder to resume from the start"
-        )
+            cause = describe(error)[:120]
+            _log.warning("warning: skipping the damaged checkpoint %s (%s)", directory / str(step), cause)
+    if len(steps) > 1:  # more likely a fault of this machine's, which must not cost the whole run
+        raise InputError(f"no checkpoint in {directory} can be read; remove that folder to start again")
     return None
 
 
-def set_aside_after(directory: Path, step: int) -> None:
-    """Move damaged checkpoints newer than `step` out of the way of the saves that will replace them."""
+def clear_after(directory: Path, step: int) -> None:
+    """Make way for the saves after `step`: delete unfinished checkpoints, and set damaged ones aside."""
+    for unfinished in directory.glob("*.orbax-checkpoint-tmp*"):
+        shutil.rmtree(unfinished)
     for damaged in saved_steps(directory):
         if damaged > step:
             shutil.rmtree(aside := directory / f"damaged-{damaged}-skipped", ignore_errors=True)
@@ -121,10 +141,11 @@ def set_aside_after(directory: Path, step: int) -> None:
 
 
 def _read(directory: Path, step: int) -> Checkpoint:
-    path = directory.resolve() / str(step)
-    notes = ocp.Checkpointer(ocp.JsonCheckpointHandler()).restore(path / "notes")
+    """Through the handlers, since a checkpointer would wait for every other process to read too."""
+    path = epath.Path(directory.resolve() / str(step))
+    notes = dict(ocp.JsonCheckpointHandler().restore(path / "notes"))
     as_numpy = ocp.args.PyTreeRestore(restore_args={"packed": ocp.RestoreArgs(restore_type=np.ndarray)})
-    packed = ocp.Checkpointer(_array_handler()).restore(path / "arrays", args=as_numpy)["packed"]
+    packed = _array_handler().restore(path / "arrays", args=as_numpy)["packed"]
     if notes.pop("checksum") != _checksum(packed, notes):
         raise ValueError("it does not match its checksum")
     arrays, offset = {}, 0

@@ -1,19 +1,21 @@
 """The run folder. Nothing in it names its own path, so it can be moved."""
 
 import contextlib
+import errno
 import itertools
 import json
 import math
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import filelock
 
 from jaxpg.config.files import read_settings, to_toml
-from jaxpg.config.settings import Config
-from jaxpg.errors import InputError
+from jaxpg.config.settings import RESUMABLE, Config, checked_settings
+from jaxpg.errors import InputError, RunError
 
 FORMAT_VERSION = 1
 
@@ -28,6 +30,8 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self.checkpoints = self.path / "checkpoints"
+        self.curve = self.path / "curve.png"
+        self.resume_command = f"jaxpg resume {shlex.quote(str(self.path))}"
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> Self:
@@ -37,9 +41,11 @@ class RunFolder:
             cause = f"it lacks {_CONFIG} or {_MANIFEST}" if os.path.isdir(path) else "there is no such folder"
             raise InputError(f"{folder.path} is not a run: {cause}")
         for stored in (folder.manifest(), folder.summary() or {}):
-            if (version := stored.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
+            version = stored.get("format_version", FORMAT_VERSION)
+            if not isinstance(version, int) or version > FORMAT_VERSION:
                 raise InputError(
-                    f"{folder.path} has format version {version}, newer than this jaxpg's {FORMAT_VERSION}; upgrade jaxpg"
+                    f"{folder.path} has format version {version}, "
+                    f"newer than this jaxpg's {FORMAT_VERSION}; upgrade jaxpg"
                 )
         return folder
 
@@ -47,12 +53,13 @@ class RunFolder:
         """Refuse a path where a new run would overwrite something."""
         if os.path.exists(self.path / _MANIFEST) and os.path.exists(self.path / _CONFIG):
             raise InputError(
-                f"{self.path} already holds a run; continue it with `jaxpg resume`, or choose another folder"
+                f"{self.path} already holds a run; choose another folder, or continue with: "
+                + self.resume_command
             )
-        for name in (_CONFIG, _METRICS, _SUMMARY, self.checkpoints.name):
+        for name in (_CONFIG, _METRICS, _SUMMARY, self.checkpoints.name, self.curve.name):
             if os.path.exists(self.path / name):
                 raise InputError(
-                    f"{self.path} already has a {name}, and is no run to resume; choose another folder"
+                    f"{self.path} already has {name}, but no run to resume; choose another folder"
                 )
 
     @contextlib.contextmanager
@@ -64,9 +71,18 @@ class RunFolder:
         except filelock.Timeout as error:
             raise InputError(f"{self.path} is in use: another process is writing this run") from error
         except OSError as error:
-            raise InputError(f"cannot write to {self.path}: {error.strerror}") from error
+            kind = RunError if error.errno in (errno.ENOSPC, errno.EDQUOT) else InputError
+            raise kind(f"cannot write to {self.path}: {error.strerror}") from error
         with held:
             yield
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """A write that fails in here fails the run."""
+        try:
+            yield
+        except OSError as error:
+            raise RunError(f"cannot write to {self.path}: {error.strerror or error}") from error
 
     def create(self, config: Config, manifest: dict[str, Any]) -> None:
         """Start a run. The config is written last, so a kill leaves a whole run or none."""
@@ -87,6 +103,16 @@ class RunFolder:
 
     def config(self) -> Config:
         return Config(**read_settings(self.path / _CONFIG))
+
+    def checked_changes(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """`changes` as clean values, if a resume may make them."""
+        stored, changes = self.config(), checked_settings(changes)
+        for name, value in changes.items():
+            if name not in RESUMABLE and value != getattr(stored, name):
+                raise InputError(
+                    f"{name} cannot change on resume; to train on with other settings, use init_from"
+                )
+        return changes
 
     def write_config(self, config: Config) -> None:
         self._replace(_CONFIG, to_toml(config))
@@ -110,35 +136,37 @@ class RunFolder:
 
     def append_rows(self, rows: list[Row], durable: bool = False) -> None:
         """With `durable`, wait until every row so far is on the disk."""
-        with (self.path / _METRICS).open("a", encoding="utf-8", newline="") as file:
+        with self.writing(), (self.path / _METRICS).open("a", encoding="utf-8", newline="") as file:
             file.writelines(_strict_json(row) for row in rows)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
 
-    def rewind(self, row_count: int) -> None:
-        """Go back to when only `row_count` rows were logged and the run was unfinished."""
-        (self.path / _SUMMARY).unlink(missing_ok=True)
-        with (self.path / _METRICS).open("a+b") as file:
+    def rewind(self, row_count: int) -> int:
+        """Go back to an unfinished run with `row_count` rows at most, and give their real number."""
+        with self.writing(), (self.path / _METRICS).open("a+b") as file:
+            (self.path / _SUMMARY).unlink(missing_ok=True)
+            self.curve.unlink(missing_ok=True)
             file.seek(0)
-            file.truncate(
-                sum(len(line) for line in itertools.islice(file, row_count) if line.endswith(b"\n"))
-            )
+            lengths = [len(line) for line in itertools.islice(file, row_count) if line.endswith(b"\n")]
+            file.truncate(sum(lengths))
+        return len(lengths)
 
     def _read_json(self, name: str) -> dict[str, Any]:
         try:
-            return json.loads((self.path / name).read_bytes())
-        except (OSError, ValueError) as error:
+            return dict(json.loads((self.path / name).read_bytes()))
+        except (OSError, TypeError, ValueError) as error:
             raise InputError(f"cannot read {self.path / name}: {error}") from error
 
     def _replace(self, name: str, text: str) -> None:
         """Write a file so that it is never seen half written."""
         partial = self.path / f".{name}.partial"
-        with partial.open("w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(self.path / name)
+        with self.writing():
+            with partial.open("w", encoding="utf-8") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(self.path / name)
 
 
 def finite_or_none(value: Any) -> Any:

@@ -1,9 +1,10 @@
 """Several processes as one run, through `jax.distributed`."""
 
 import ipaddress
+import sys
 from typing import Any, NamedTuple
 
-from jaxpg.errors import InputError
+from jaxpg.errors import InputError, RunError, describe
 
 DEATH_NOTICE_SECONDS = 30
 """How long the others wait for a silent process before they exit."""
@@ -23,17 +24,17 @@ class Hosts(NamedTuple):
         if self.coordinator is None or self.num_processes is None or self.process_id is None:
             raise InputError("give coordinator, num_processes and process_id together, or cluster")
         if not 0 <= self.process_id < self.num_processes:
-            raise InputError(f"process_id must be from 0 to num_processes − 1, not {self.process_id}")
+            raise InputError(f"process_id must be from 0 to num_processes - 1, not {self.process_id}")
         host, _, port = self.coordinator.rpartition(":")
         if not (host and port.isdecimal() and 0 < int(port) < 2**16):
             raise InputError(f"coordinator must be HOST:PORT, not '{self.coordinator}'")
 
     def join(self) -> None:
         """Wait for the other processes. Nothing looks for a cluster unless asked to."""
-        import jax
-
         if not (self.coordinator or self.cluster):
             return
+        import jax
+
         try:
             jax.distributed.initialize(
                 self.coordinator,
@@ -46,6 +47,8 @@ class Hosts(NamedTuple):
             )
         except ValueError as error:
             raise InputError(f"cannot join the cluster: {error}") from error
+        except RuntimeError as error:
+            raise RunError(f"cannot join the other processes: {describe(error)}") from error
 
     def _on_loopback(self) -> bool:
         host = (self.coordinator or "").rpartition(":")[0].strip("[]")
@@ -53,6 +56,11 @@ class Hosts(NamedTuple):
             return host == "localhost" or ipaddress.ip_address(host).is_loopback
         except ValueError:
             return False
+
+
+def has_peers() -> bool:
+    """Whether this process has joined others. It starts no backend, and imports nothing."""
+    return "jax" in sys.modules and sys.modules["jax"].distributed.is_initialized()
 
 
 def is_primary() -> bool:
@@ -75,7 +83,14 @@ def to_host(tree: Any) -> Any:
 
 
 def largest(*values: float) -> list[float]:
-    """The largest of each value over the processes, so that all decide alike. It is a barrier too."""
+    """The largest of each value over the processes, so that all decide alike."""
+    if not has_peers():
+        return list(values)
     import numpy as np
 
     return to_host(np.array([values], np.float32)).max(0).tolist()
+
+
+def barrier() -> None:
+    """Wait until every process is here."""
+    largest(0)

@@ -6,7 +6,7 @@ import itertools
 import logging
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,28 +14,40 @@ import jax
 
 from jaxpg.config.checks import check_budget
 from jaxpg.config.layout import with_possible_layout
-from jaxpg.config.settings import RESUMABLE, Config, checked_settings
-from jaxpg.errors import InputError, RunError
-from jaxpg.runs import checkpoints, plots
+from jaxpg.config.settings import Config
+from jaxpg.errors import InputError, RunError, describe
+from jaxpg.runs import checkpoints
 from jaxpg.runs.arrays import Arrays
 from jaxpg.runs.console import Console
 from jaxpg.runs.folder import RunFolder
-from jaxpg.runs.hosts import is_primary, largest
+from jaxpg.runs.hosts import barrier, has_peers, is_primary
 from jaxpg.runs.loop import Callback, Loop
 from jaxpg.runs.manifest import check_spaces, describe_spaces
 from jaxpg.runs.pacing import with_intervals
 from jaxpg.runs.placement import describe_devices, place
 from jaxpg.runs.policies import check_unchanged, starting_arrays
 from jaxpg.runs.session import Session
-from jaxpg.runs.signals import deferred_signals
+from jaxpg.runs.signals import Interrupted, deferred_signals
 from jaxpg.runs.summary import run_summary
 from jaxpg.training.keys import Stream
 from jaxpg.training.population import Population
 from jaxpg.training.trainer import Trainer, make_trainer
 
 _log = logging.getLogger("jaxpg")
+_RUNS = Path("runs")
 
 
+@contextlib.contextmanager
+def _device_failures() -> Iterator[None]:
+    """Memory that ran out after all, or a process that died, fails the run like any other cause."""
+    try:
+        yield
+    except jax.errors.JaxRuntimeError as error:
+        what = "a device or another process" if has_peers() else "a device"
+        raise RunError(f"{what} failed: {describe(error)[:300]}") from error
+
+
+@_device_failures()
 def train(
     config: Config,
     out: str | os.PathLike[str] | None = None,
@@ -55,23 +67,25 @@ def train(
     check_budget(config)
     if out is None and jax.process_count() > 1:
         raise InputError("several processes need out, a folder that all of them can reach")
-    folder = RunFolder(_fresh_path(config) if out is None else out)
-    folder.check_free()
+    if out is not None:
+        RunFolder(out).check_free()
+    checkpoints.check_path(RunFolder(_RUNS if out is None else out).checkpoints)
     if config.init_from:
         config = config.replace(init_from=os.path.abspath(config.init_from))
     own = {"env": env, "network": network, "optimizer": optimizer}
     trainer = make_trainer(with_intervals(config), **own)
     population, start = _population(trainer), starting_arrays(trainer, network)
-    largest(0)  # every process has seen the folder free before one fills it
+    folder = _fresh_folder(config) if out is None else RunFolder(out)
+    barrier()  # every process has seen the folder free before one fills it
     with folder.locked() if is_primary() else contextlib.nullcontext():
         if is_primary():
             folder.check_free()
             given = [name for name, part in own.items() if part is not None]
-            with _writing(folder):
-                folder.create(population.config, describe_spaces(trainer.setup.agent) | {"own": given})
+            folder.create(population.config, describe_spaces(trainer.setup.agent) | {"own": given})
         return _run(population, folder, None, start, callbacks, progress)
 
 
+@_device_failures()
 def resume(
     path: str | os.PathLike[str],
     *,
@@ -89,48 +103,50 @@ def resume(
     folder = RunFolder.open(path)
     own = {"env": env, "network": network, "optimizer": optimizer}
     folder.require_own(**own)
-    config = _resumed_config(folder.config(), changes)
+    for name, part in own.items():
+        if part is not None and name not in folder.manifest()["own"]:
+            raise InputError(f"{name} cannot change on resume: {folder.path} was trained without {name}=")
+    checkpoints.check_path(folder.checkpoints)
     with folder.locked() if is_primary() else contextlib.nullcontext():
-        saved = checkpoints.read_newest(folder.checkpoints)
-        if saved:
+        config = _resumed_config(folder, changes)
+        if saved := checkpoints.read_newest(folder.checkpoints):
             check_unchanged(folder, saved, config)
-            if saved.step > config.budget and config.total_steps < folder.config().total_steps:
-                raise InputError(
-                    f"total_steps is {config.total_steps}, but {folder.path} has taken {saved.step} already"
-                )
-            if (
-                saved.step >= config.budget
-                and (summary := folder.summary())
-                and summary["steps"] == saved.step
-            ):
-                Console(progress and is_primary()).say(
-                    f"{folder.path} is finished; a higher --total-steps extends it"
-                )
+            if summary := _summary_if_finished(folder, saved, config):
+                if is_primary() and not folder.curve.exists():
+                    _draw_curve(folder)
+                message = f"{folder.path} is finished; a higher --total-steps extends it"
+                Console(progress and is_primary()).say(message)
                 return summary | {"folder": str(folder.path)}
         trainer = make_trainer(with_intervals(config), **own)
         check_spaces(folder, trainer.setup.agent.obs_spec, trainer.setup.agent.action_space)
         population, start = _population(trainer), {} if saved else starting_arrays(trainer, network)
-        largest(0)  # every process has read the folder before one changes it
+        barrier()  # every process has read the folder before one changes it
         if is_primary():
-            with _writing(folder):
-                checkpoints.set_aside_after(folder.checkpoints, saved.step if saved else -1)
-                folder.write_config(population.config)
+            with folder.writing():
+                checkpoints.clear_after(folder.checkpoints, saved.step if saved else -1)
+            folder.write_config(population.config)
         return _run(population, folder, saved, start, callbacks, progress)
 
 
-def _resumed_config(stored: Config, changes: dict[str, Any]) -> Config:
-    if fixed := sorted(checked_settings(changes).keys() - set(RESUMABLE)):
-        raise InputError(
-            f"{fixed[0]} cannot change on resume; to train on with other settings, use init_from"
-        )
+def _resumed_config(folder: RunFolder, changes: dict[str, Any]) -> Config:
+    stored, changes = folder.config(), folder.checked_changes(changes)
     possible = with_possible_layout(stored, jax.device_count(), jax.process_count())
-    if possible != stored:
-        _log.warning(
-            "warning: the run's %s device(s) are not to be had here, so rounding may differ", stored.devices
-        )
+    if possible != stored and is_primary():
+        _log.warning("warning: this run had %s device(s), and on others rounding differs", stored.devices)
     config = possible.replace(**changes)
     check_budget(config)
     return config
+
+
+def _summary_if_finished(
+    folder: RunFolder, saved: checkpoints.Checkpoint, config: Config
+) -> dict[str, Any] | None:
+    if saved.step > config.budget and config.total_steps < folder.config().total_steps:
+        raise InputError(
+            f"total_steps is {config.total_steps}, but {folder.path} has taken {saved.step} already"
+        )
+    summary = folder.summary()
+    return summary if summary and summary["steps"] == saved.step >= config.budget else None
 
 
 def _population(trainer: Trainer) -> Population:
@@ -146,7 +162,7 @@ def _run(
     progress: bool,
 ) -> dict[str, Any]:
     config, console = population.config, Console(progress and is_primary())
-    with deferred_signals() as signals, _writing(folder):
+    with deferred_signals() as signals:
         console.say(describe_devices(population.layout))
         members = f" for each of {config.num_members} members" if config.num_members > 1 else ""
         resuming = f", from step {saved.step:,}" if saved else ""
@@ -158,29 +174,38 @@ def _run(
             session.restore(saved.arrays if saved else session.arrays() | start)
         loop = Loop(session, folder, saved, console)
         loop.run(callbacks, signals)
-        summary = run_summary(
-            session, loop, session.evaluate(Stream.FINAL_EVALUATION, config.eval_episodes).mean(1)
-        )
+        scores = session.evaluate(Stream.FINAL_EVALUATION, config.eval_episodes).mean(1)
+        summary = run_summary(session, loop, scores)
         if all(member["failed"] for member in summary["members"]):
             raise RunError(summary["members"][0]["failure"])
         if is_primary():
             folder.write_summary(summary)
             console.results(summary)
-            plots.plot([folder.path], folder.path / "curve.png")
+            _draw_curve(folder)
+        barrier()  # the folder is whole when any process returns
+    if signals:  # too late to stop this run, but a script of many runs must hear it
+        raise Interrupted(signals[0], f"{folder.path} had finished when the signal came.")
     return summary | {"folder": str(folder.path)}
 
 
-@contextlib.contextmanager
-def _writing(folder: RunFolder) -> Any:
+def _draw_curve(folder: RunFolder) -> None:
+    from jaxpg.runs.plots import plot  # matplotlib would hold up the first step
+
     try:
-        yield
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise RunError(f"cannot write to {folder.path}: {error.strerror or error}") from error
+        plot(folder.path, folder.curve)
+    except InputError as error:
+        raise RunError(str(error)) from error
 
 
-def _fresh_path(config: Config) -> Path:
+def _fresh_folder(config: Config) -> RunFolder:
+    """Made at once, so that runs started in the same second each get their own."""
     stem = re.sub(r"[^\w-]+", "-", f"{config.env}-{config.algo}-{datetime.datetime.now():%Y%m%d-%H%M%S}")
-    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(path for name in names if not (path := Path("runs", name)).exists())
+    path, numbers = _RUNS / stem, itertools.count(2)
+    while True:
+        try:
+            path.mkdir(parents=True)
+        except OSError:
+            if os.path.isdir(path):
+                path = _RUNS / f"{stem}-{next(numbers)}"
+                continue
+        return RunFolder(path)  # its lock reports a folder that could not be made

@@ -2,6 +2,7 @@
 
 from jaxpg.config.settings import Config
 
+_STEPS_PER_EVALUATED_EPISODE = 2000  # or evaluating would cost a short run as much as training
 _CHUNK_SECONDS = 1.0
 _CHECKPOINT_SECONDS = 10.0
 _CHECKPOINT_BYTES_PER_SECOND = 2e6  # a large state is saved more rarely, so that saving stays cheap
@@ -10,15 +11,11 @@ _CHECKPOINT_BYTES_PER_SECOND = 2e6  # a large state is saved more rarely, so tha
 def with_intervals(config: Config) -> Config:
     """`config` with numbers in place of the automatic logging and evaluation intervals."""
     log_every = max(config.total_steps // 100, 1) if config.log_every == "auto" else int(config.log_every)
-    eval_every = log_every * max(round(config.total_steps / 10 / log_every), 1)
+    gap = max(config.total_steps / 10, _STEPS_PER_EVALUATED_EPISODE * config.periodic_episodes)
+    eval_every = log_every * max(round(gap / log_every), 1)
     return config.replace(
         log_every=log_every, eval_every=eval_every if config.eval_every == "auto" else config.eval_every
     )
-
-
-def crossed(interval: int | str, before: int, after: int) -> bool:
-    """Whether a multiple of `interval` lies in (before, after]. Never for 0 or auto."""
-    return isinstance(interval, int) and interval > 0 and after // interval > before // interval
 
 
 class Pacer:
@@ -47,7 +44,19 @@ class Pacer:
         self._unsaved_seconds = 0.0
         self._checkpoint_gap = max(_CHECKPOINT_SECONDS, size / _CHECKPOINT_BYTES_PER_SECOND)
 
+    def row_due(self, before: int, after: int) -> bool:
+        return after >= self._config.budget or _crossed(self._config.log_every, before, after)
+
+    def evaluation_due(self, before: int, after: int) -> bool:
+        every = self._config.eval_every
+        return bool(every) and (after >= self._config.budget or _crossed(every, before, after))
+
     def checkpoint_due(self, before: int, after: int) -> bool:
         if self._config.checkpoint_every == "auto":
             return self._unsaved_seconds >= self._checkpoint_gap
-        return crossed(self._config.checkpoint_every, before, after)
+        return _crossed(self._config.checkpoint_every, before, after)
+
+
+def _crossed(interval: int | str, before: int, after: int) -> bool:
+    """Whether a multiple of `interval` lies in (before, after]. Never for 0 or auto."""
+    return isinstance(interval, int) and interval > 0 and after // interval > before // interval

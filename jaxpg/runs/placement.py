@@ -8,10 +8,12 @@ import psutil
 
 from jaxpg.config.layout import Layout, choose_layout
 from jaxpg.errors import InputError
+from jaxpg.runs.hosts import largest
 from jaxpg.training.footprint import footprint
 from jaxpg.training.trainer import Trainer
 
 _HEADROOM = 2  # automatic groups leave room for the estimate's error
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def place(trainer: Trainer) -> Layout:
@@ -20,7 +22,9 @@ def place(trainer: Trainer) -> Layout:
     machine = jax.device_count(), jax.process_count()
     layout = choose_layout(config, tuning, *machine)
     env_devices = layout.devices // layout.member_devices
-    room, need = _device_memory(layout.devices // jax.process_count()), footprint(trainer)
+    # The least of all hosts', or they would choose different groups.
+    room = -int(largest(-_device_memory(layout.devices // jax.process_count()))[0])
+    need = footprint(trainer)
     resident = need.state * -(-config.num_members // layout.member_devices) // env_devices
     working = need.working // env_devices
     layout = choose_layout(
@@ -28,12 +32,11 @@ def place(trainer: Trainer) -> Layout:
     )
     if (total := resident + working * layout.group_size) > room:
         culprits = ["num_envs", "rollout_length", "hidden_sizes"]
-        culprits += ["max_steps_in_episode"] * config.whole_episodes + ["num_seeds", "group_size"] * (
-            config.num_members > 1
-        )
+        culprits += ["max_steps_in_episode"] if config.whole_episodes else []
+        culprits += ["num_seeds", "group_size"] if config.num_members > 1 else []
         raise InputError(
-            f"this run needs about {total / 1e9:,.1f} GB of memory on each device, which has {room / 1e9:,.1f} GB;\n"
-            f"lower {', '.join(culprits[:-1])} or {culprits[-1]}"
+            f"this run needs about {total / 1e9:,.1f} GB of memory on each device, "
+            f"which has {room / 1e9:,.1f} GB;\nlower {', '.join(culprits[:-1])} or {culprits[-1]}"
         )
     return layout
 
@@ -54,6 +57,7 @@ def _device_memory(local_devices: int) -> int:
     if stats := jax.local_devices()[0].memory_stats():
         return stats["bytes_limit"]
     total = psutil.virtual_memory().total
-    with contextlib.suppress(OSError, ValueError):  # a container's limit, where there is one
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    for limit in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            total = min(total, int(Path(limit).read_text()))
     return total // local_devices

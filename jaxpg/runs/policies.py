@@ -101,13 +101,20 @@ def starting_arrays(trainer: Trainer, network: Any) -> Arrays:
     check_spaces(source, agent.obs_spec, agent.action_space)
     arrays, _ = _member_arrays(source, theirs, config.init_member, "last")
     # A critic that only one of the two runs has is left out, or starts fresh.
-    weights = named("state.params", jax.eval_shape(agent.init, jax.random.key(0)))
-    wanted = [
-        name
-        for name in arrays
-        if name in weights or name.startswith(("state.obs_moments.", "state.return_moments."))
-    ]
-    return {name: np.repeat(arrays[name], config.num_members, 0) for name in wanted}
+    ours = named("state.params", jax.eval_shape(agent.init, jax.random.key(0)))
+    stored = {name: array for name, array in arrays.items() if name.startswith("state.params.")}
+    unmatched = {name for name in ours.keys() & stored.keys() if ours[name].shape != stored[name].shape[1:]}
+    if config.has_critic <= theirs.has_critic:
+        unmatched |= ours.keys() - stored.keys()
+    if config.has_critic >= theirs.has_critic:
+        unmatched |= stored.keys() - ours.keys()
+    if unmatched:
+        raise InputError(f"the network differs from that of {source.path}, at {min(unmatched)}")
+    return {
+        name: np.repeat(array, config.num_members, 0)
+        for name, array in arrays.items()
+        if name in ours or name.startswith(("state.obs_moments.", "state.return_moments."))
+    }
 
 
 def check_unchanged(folder: RunFolder, saved: Checkpoint, config: Config) -> None:
@@ -125,20 +132,20 @@ def _member_arrays(folder: RunFolder, config: Config, member: int, checkpoint: s
     Choice(("last", "best"))("checkpoint", checkpoint)
     member = int(Count(0, 2**31)("member", member))
     if member >= config.num_members:
-        raise InputError(
-            f"there is no member {member}: {folder.path} has members 0 to {config.num_members - 1}"
-        )
+        has = f"members 0 to {config.num_members - 1}" if config.num_members > 1 else "only member 0"
+        raise InputError(f"there is no member {member}: {folder.path} has {has}")
     saved = read_newest(folder.checkpoints)
     if saved is None:
         raise InputError(f"{folder.path} has no whole checkpoint yet")
     check_unchanged(folder, saved, config)
     arrays = {name: array[member : member + 1] for name, array in saved.arrays.items()}
-    if checkpoint == "best" and not np.isfinite(arrays.get("best.score", np.nan)):
+    if checkpoint == "best" and not np.isfinite(arrays.get("best.score", np.nan)).all():
         raise InputError(
             f"member {member} of {folder.path} has no best checkpoint: it was never evaluated (eval_every)"
         )
     if checkpoint == "last" and (kind := arrays["state.fault.kind"][0]):
         raise InputError(
-            f"member {member} of {folder.path} failed with a NaN or infinity in the {KINDS[kind]}; try its best checkpoint"
+            f"member {member} of {folder.path} failed with a NaN or infinity in the {KINDS[kind]}; "
+            "try its best checkpoint"
         )
     return arrays, "best" if checkpoint == "best" else "state"

@@ -1,6 +1,7 @@
 """Ctrl-C and SIGTERM as requests to stop after the chunk."""
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from typing import Any
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the run, which is saved."""
+    """A signal came during the run, which is saved."""
 
     def __init__(self, number: int, message: str) -> None:
         super().__init__(message)
@@ -24,6 +25,9 @@ def deferred_signals() -> Iterator[list[int]]:
         if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
         received.append(number)
+        if number == signal.SIGINT:
+            with contextlib.suppress(OSError):  # not `print`, which the signal may have interrupted
+                os.write(2, b"\nStopping after this chunk. Ctrl-C again stops now, without saving.\n")
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, note) for number in numbers}
