@@ -1,6 +1,8 @@
 """Who draws an environment: the environment itself if it can, or else one of our scenes."""
 
+import importlib
 import io
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -22,13 +24,35 @@ def find_scene(env: Environment, name: str) -> Scene:
     """How to draw `env`, which errors call `name`."""
     if hasattr(env, "render"):
         return _own_scene(env.render, name)
+    if suite_render := _SUITES.get(type(env).__module__):
+        return _own_scene(suite_render(env), name)
     if not isinstance(env, GymnaxEnvironment):
-        raise InputError(f"cannot draw {name}: it has no render(state) method")
+        raise InputError(f"cannot draw {name}: it has no render(state) method that gives pixels or a figure")
     if hasattr(env.env, "render"):
         return _own_scene(lambda state: env.env.render(state, env.native_params), name)
     if scene := gymnax_scene(env.env, env.native_params):
         return scene
     raise InputError(f"cannot draw {name}: it has no render(state, params) method")
+
+
+def _craftax(adapter: Any) -> Callable[[Any], Any]:
+    game = type(adapter.env).__module__.split(".")[1]  # craftax or craftax_classic
+    return jax.jit(importlib.import_module(f"craftax.{game}.renderer").make_craftax_pixel_renderer(16))
+
+
+def _jumanji(adapter: Any) -> Callable[[Any], Any]:
+    from matplotlib import pyplot
+
+    def render(state: Any) -> Any:
+        with warnings.catch_warnings(action="ignore"):  # it tries to show a window
+            pixels = adapter.env.render(state)
+        return pyplot.gcf() if pixels is None else pixels
+
+    return render
+
+
+_SUITES = {"jaxpg.envs.craftax": _craftax, "jaxpg.envs.jumanji": _jumanji}
+"""By the adapter's module, since importing one needs its extra."""
 
 
 def _own_scene(render: Callable[[Any], Any], name: str) -> Scene:

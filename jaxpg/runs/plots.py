@@ -32,6 +32,7 @@ METRICS = {
     "clip_fraction": "clip fraction",
     "explained_variance": "explained variance",
     "learning_rate": "learning rate",
+    "grad_norm": "gradient norm",
     "episodes": "episodes ended",
 }
 

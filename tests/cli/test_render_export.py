@@ -7,11 +7,11 @@ import jax
 import numpy as np
 import pytest
 from PIL import Image
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import jaxpg
 from jaxpg.cli.main import main
 from jaxpg.runs.folder import RunFolder
-from tests.runs.test_tensorboard import read
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,8 @@ def run(tmp_path_factory):
 def test_a_finished_run_leaves_its_curve_and_its_events(run):
     assert Image.open(run / "curve.png").format == "PNG"
     rows = [row for row in RunFolder.open(run).rows() if row["member"] == 1]
-    assert read(run / "tensorboard/member=1", "entropy") == [
+    events = EventAccumulator(str(run / "tensorboard/member=1")).Reload().Scalars("entropy")
+    assert [(event.step, event.value) for event in events] == [
         (row["step"], np.float32(row["entropy"])) for row in rows
     ]
 

@@ -43,3 +43,12 @@ def test_a_users_render_method_wins_and_its_faults_are_named():
 def test_an_environment_that_cannot_draw_is_refused(name):
     with pytest.raises(InputError, match=f"cannot draw {name}: it has no render"):
         find_scene(make_env(name), name)
+
+
+@pytest.mark.extras
+def test_jumanji_draws_its_own_state():
+    env = make_env("jumanji/Snake-v1")
+    scene, reset = find_scene(env, "Snake"), jax.jit(env.reset)
+    first, second = (np.asarray(scene.draw(*reset(jax.random.key(seed), {}))) for seed in (0, 1))
+    assert first.shape == second.shape
+    assert (first != second).any()
