@@ -1,0 +1,41 @@
+import pytest
+
+import jaxpg
+from jaxpg.envs.spaces import Discrete
+from tests.envs.suites.playing import assert_cut_only_at, assert_only_legal_actions, short_training
+
+pytestmark = pytest.mark.extras
+
+
+def test_2048_trains_with_legal_moves():
+    rollout, _ = short_training("pgx/2048", 8, num_envs=16)
+    assert_cut_only_at(rollout, 8)  # an illegal move would terminate
+    assert_only_legal_actions(rollout)
+    assert rollout.reward.max() >= 4 and (rollout.reward % 4 == 0).all()
+
+
+def test_minatar_trains_a_cnn_and_a_lost_ball_terminates():
+    rollout, _ = short_training(
+        "pgx/minatar-breakout", 100, encoder="cnn", conv_channels=(2,), rollout_length=16
+    )
+    assert rollout.terminated.any() and not rollout.truncated.any()
+
+
+def test_options_reach_the_game():
+    assert jaxpg.make_env("pgx/minatar-breakout").action_space == Discrete(3)
+    assert jaxpg.make_env(
+        "pgx/minatar-breakout", {}, {"use_minimal_action_set": False}
+    ).action_space == Discrete(6)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "told"),
+    [
+        ("tic_tac_toe", {}, "has 2 players"),
+        ("2049", {}, "did you mean '2048'"),
+        ("2048", {"size": 5}, "size"),
+    ],
+)
+def test_bad_input_is_refused(name, options, told):
+    with pytest.raises(jaxpg.InputError, match=told):
+        jaxpg.make_env(f"pgx/{name}", {}, options)
