@@ -7,6 +7,7 @@ leaves a caller's own figures alone.
 import math
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -99,9 +100,10 @@ def band(
 
 def legend(figure: Figure, title: str | None = None) -> None:
     """One legend under the panels, for everything that was given a name. The figure grows to hold it."""
-    named = {}
+    named: dict[str, Any] = {}
     for axes in figure.axes:
-        for artist in (*axes.lines, *axes.containers, *axes.collections, *axes.patches):
+        artists: list[Any] = [*axes.lines, *axes.containers, *axes.collections, *axes.patches]
+        for artist in artists:
             name = str(artist.get_label() or "")
             # matplotlib hides every name that starts with "_"; only those it made up should go.
             if name and not name.startswith(("_child", "_nolegend_", "_container")):
