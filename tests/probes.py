@@ -86,7 +86,7 @@ class ReachParams:
 
 
 class Reach:
-    """A user's task in gymnax's style: steer a point to 0. Doing nothing earns −5, and the best policy −0.17."""
+    """A user's task in gymnax's style: steer a point to 0, by at most 0.5 a step."""
 
     default_params = ReachParams()
 

@@ -32,7 +32,7 @@ def episode_returns(
     sample: bool,
 ) -> Array:
     """The return of each episode numbered in `episodes`, which depends on its number and `key` alone."""
-    keys = jax.vmap(lambda key: jax.random.split(key, 4), out_axes=1)(numbered_keys(key, episodes))
+    keys = jax.vmap(lambda key: tuple(jax.random.split(key, 4)))(numbered_keys(key, episodes))
     varied = vector.draw_varied(keys[0])
     starts = vector.starts(keys[1], varied)
     space = agent.action_space

@@ -112,7 +112,7 @@ class Trainer:
         no_steps = jax.tree.map(jnp.asarray, StepCount.of(0))
         return TrainState(
             params=params,
-            optimizer=FlatOptimizer(self.setup.optimizer, params).init(),
+            optimizer=FlatOptimizer(self.setup.optimizer, params, hyper.learning_rate).init(),
             obs_moments=agent.empty_moments(),
             return_moments=Moments.empty() if config.normalize_reward else None,
             running_return=jnp.zeros(len(numbers), jnp.float32) if config.normalize_reward else None,

@@ -1,0 +1,57 @@
+"""A policy acts on raw observations exactly as the trainer did."""
+
+import jax
+import numpy as np
+import pytest
+
+from jaxpg import InputError
+from tests.probes import assert_close, assert_same
+from tests.training.cases import ENVS, case
+
+
+def at(index, tree):
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def test_greedy_actions_are_those_of_a_rollout_without_noise_at_any_batch_shape():
+    run = case("plain")
+    state = run.last.after
+    state = state._replace(params=state.params | {"log_std": np.full(2, -30, np.float32)})
+    rollout, policy = run.step(state).batch.rollout, run.trainer.policy(state)
+    actions, continued = np.asarray(policy.act(rollout.obs)), ~rollout.episode_start[1:]
+    assert_close(actions[:-1][continued], rollout.obs["echo"][1:][continued])
+    one = at((3, 5), rollout.obs)
+    one["secret"] = {"far": one.pop("secret.far")}  # nested, as the environment gives it
+    assert_close(policy.act(one), actions[3, 5])
+
+
+def test_a_key_samples_legal_actions():
+    run = case("trpo")
+    policy, obs = run.trainer.policy(run.last.after), run.last.batch.rollout.obs
+    first, second = (np.asarray(policy.act(obs, jax.random.key(seed))) for seed in (0, 1))
+    assert (first != second).any()
+    assert np.take_along_axis(obs["action_mask"], first + np.array([0, 2]), -1).all()
+
+
+def test_a_recurrent_policy_carries_the_actors_memory_and_needs_no_critic_key():
+    run = case("gru")
+    before, after, _, batch = run.history[0]
+    policy = run.trainer.policy(before)
+    obs = {name: entry for name, entry in batch.rollout.obs.items() if name != "secret.far"}
+    assert set(policy.obs_spec) == set(obs)
+    carry = policy.initial_carry(ENVS)
+    for t, episode_start in enumerate(batch.rollout.episode_start):
+        carry, _ = policy.step(carry, at(t, obs), episode_start)
+    assert_close(carry["actor"], after.actors.carry["actor"])
+    assert_same(policy.initial_carry((2, 3))["actor"], np.zeros((2, 3, 4)))
+    with pytest.raises(InputError, match="this policy has memory"):
+        policy.act(obs)
+
+
+def test_a_wrong_observation_is_refused():
+    run = case("plain")
+    policy, obs = run.trainer.policy(run.last.after), run.last.batch.rollout.obs
+    with pytest.raises(InputError, match="lacks 'echo'"):
+        policy.act({"vector": obs["vector"]})
+    with pytest.raises(InputError, match=r"vector has shape \(12, 16, 2\)"):
+        policy.act(obs | {"vector": obs["vector"][..., :2]})

@@ -1,0 +1,147 @@
+"""Members and environments spread over two devices, against one member on one."""
+
+import functools
+
+import jax
+import numpy as np
+import optax
+from jax.sharding import Mesh
+from jax.sharding import PartitionSpec as P
+
+import jaxpg
+from jaxpg.algorithms.hyper import hyper_of
+from jaxpg.algorithms.trpo import LocalModel
+from jaxpg.config.layout import Layout
+from jaxpg.math.shards import Shards
+from jaxpg.training import faults
+from jaxpg.training.keys import Stream
+from jaxpg.training.population import Population, RunState, Window
+from jaxpg.training.state import Metrics
+from tests.probes import Cue, assert_close, assert_same, on_host
+from tests.training.cases import case
+
+SHARDS = Shards("devices", 2)
+
+
+def on_two_devices(function, params, batch):
+    """`function(params, batch)` with half of the environments on each device."""
+    split = P(None, SHARDS.axis)
+    specs = P(), type(batch)(split, split, split, P())
+    mesh = Mesh(np.array(jax.devices()[:2]), (SHARDS.axis,))
+    return jax.jit(jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=P(), check_vma=False))(
+        params, batch
+    )
+
+
+def test_the_sharded_gradient_equals_the_single_one_scale_included():
+    run = case("plain")
+    state, _, _, batch = run.last
+
+    def gradient(trainer, params, batch):
+        return trainer.gradient(state._replace(params=params), batch)
+
+    sharded = on_two_devices(functools.partial(gradient, run.trainer.sharded(SHARDS)), state.params, batch)
+    assert_close(sharded, jax.jit(run.trainer.gradient)(state, batch))
+
+
+def test_the_sharded_fisher_product_equals_the_single_one_scale_included():
+    run = case("trpo")
+    state, _, _, batch = run.last
+
+    def product(setup, params, batch):
+        model = LocalModel(setup, params, batch)
+        return model.fisher_product(model.old)
+
+    setup = run.trainer.setup
+    sharded = on_two_devices(functools.partial(product, setup._replace(shards=SHARDS)), state.params, batch)
+    assert np.abs(sharded).max() > 0.01
+    assert_close(sharded, jax.jit(functools.partial(product, setup))(state.params, batch))
+
+
+def test_an_iteration_with_sharded_environments_equals_the_single_one_and_replicas_agree():
+    run = case("gru")
+    before, expected, metrics, _ = run.step(run.last.after, learning_rate=1e-3)
+    population = Population(run.trainer, Layout(2, "envs", 1))
+    window = np.int32(0), np.zeros(len(Metrics._fields), np.float32)
+    state = population.place(RunState(*jax.tree.map(lambda leaf: leaf[None], (before, Window(*window)))))
+    state = population.advance(state, *population.advance_inputs(int(before.steps.total()) + 1, True))
+    for leaf in jax.tree.leaves(state._replace(train=state.train._replace(actors=None, running_return=None))):
+        assert_same(*(shard.data for shard in leaf.addressable_shards))
+    actual = jax.tree.map(lambda leaf: leaf[0], on_host(state))
+    assert_close(actual.train, expected, rtol=1e-3, atol=2e-5)
+    sums = Metrics(
+        *(None if value is None else total for value, total in zip(metrics, actual.window.sums, strict=True))
+    )
+    assert_close(sums, metrics, rtol=1e-3, atol=1e-4)
+
+
+SMALL = jaxpg.Config(num_envs=4, rollout_length=8, epochs=1, minibatches=2, hidden_sizes=[], seed=3)
+SMALL = SMALL.replace(periodic_episodes=8, eval_sample=True)
+
+
+def small_trainer(config):
+    return jaxpg.make_trainer(config, env=Cue(2), optimizer=optax.sgd)  # Adam would magnify rounding
+
+
+@functools.cache
+def single_trainer():
+    return small_trainer(SMALL)
+
+
+def single_run(config, member, iterations):
+    state = single_trainer().init(jax.random.key(member.seed), hyper_of(config, member.settings))
+    for _ in range(iterations):
+        state, _ = single_trainer().step(state)
+    return state
+
+
+def started(config, layout):
+    population = Population(small_trainer(config), layout)
+    return population, population.init(*population.init_inputs())
+
+
+def member_of(state, index):
+    return jax.tree.map(lambda leaf: leaf[index], on_host(state.train))
+
+
+def test_seven_members_in_groups_on_two_devices_are_seven_single_runs_whatever_the_chunks():
+    config = SMALL.replace(num_seeds=7, learning_rate=0.5)
+    population, state = started(config, Layout(2, "members", 2))
+    state = population.advance(state, *population.advance_inputs(96, True))
+    for index, member in enumerate(config.members()):
+        assert member.seed == 3 + index
+        assert_close(member_of(state, index), single_run(config, member, 3))
+    assert state.train.steps.total().tolist() == [96] * 7 + [0]
+
+    chunked, scores = population.init(*population.init_inputs()), []
+    for steps in (1, 33, 33, 96):
+        chunked = population.advance(chunked, *population.advance_inputs(steps, steps == 1))
+        scores.append(
+            np.asarray(
+                population.evaluate(chunked, *population.evaluate_inputs(Stream.PERIODIC_EVALUATION, 0))
+            )
+        )
+    assert_same(chunked, state)
+    assert_same(scores[1], scores[2])
+    assert scores[0].shape == (8, 8) and (scores[0] != scores[1]).any()
+
+
+def test_a_member_that_diverges_stops_and_the_rest_of_the_sweep_goes_on():
+    config = SMALL.replace(sweep={"value_coef": [0.1, 3e38, 2.0]}, learning_rate=0.5)
+    population, state = started(config, Layout(1, "members", 3))
+    state = population.advance(state, *population.advance_inputs(96, True))
+    assert (np.asarray(state.train.fault.kind) != faults.NONE).tolist() == [False, True, False]
+    assert state.train.steps.total().tolist() == [96, 32, 96]
+    for index in (0, 2):
+        assert_close(member_of(state, index), single_run(config, config.members()[index], 3))
+
+
+def test_sharded_environments_start_and_evaluate_as_on_one_device():
+    config = SMALL.replace(stagger_starts=True, periodic_episodes=32)
+    results = []
+    for devices in (1, 2):
+        population, state = started(config, Layout(devices, "envs", 1))
+        results.append(
+            (state, population.evaluate(state, *population.evaluate_inputs(Stream.FINAL_EVALUATION, 0)))
+        )
+    assert_same(*results)

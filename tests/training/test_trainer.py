@@ -1,0 +1,114 @@
+"""The trainer as a set of pure functions in the caller's own program."""
+
+import functools
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import jaxpg
+from jaxpg.config.layout import Layout
+from jaxpg.training.evaluation import episode_returns
+from jaxpg.training.footprint import footprint
+from jaxpg.training.population import Population
+from tests.probes import Busy, Constant, Cue, assert_close, assert_same, on_host
+from tests.training.cases import CASES, case, make_trainer
+
+TINY = jaxpg.Config(num_envs=4, rollout_length=8, epochs=2, minibatches=2, hidden_sizes=[])
+
+
+def test_init_and_train_under_the_callers_jit_and_vmap_equal_single_steps():
+    trainer = jaxpg.make_trainer(TINY, env=Cue(2))
+
+    def run(seed, rate):
+        state = trainer.init(jax.random.key(seed), hyper=trainer.hyper._replace(learning_rate=rate))
+        return trainer.train(state, 3)
+
+    states, metrics = on_host(jax.jit(jax.vmap(run))(np.array([0, 1, 1]), np.float32([1e-3, 0.05, 0])))
+    assert metrics.episode_return.shape == (3, 3)
+    first = state = trainer.init(jax.random.key(1), hyper=trainer.hyper._replace(learning_rate=0.05))
+    for _ in range(3):
+        state, _ = trainer.step(state)
+    assert_close(jax.tree.map(lambda leaf: leaf[1], states), state)
+    assert_close(jax.tree.map(lambda leaf: leaf[2], states.params), first.params)
+    assert not np.allclose(
+        states.params["value_head"]["kernel"][0], first.params["value_head"]["kernel"], atol=0.1
+    )
+
+    # Neither a state back from the host, as after a checkpoint, nor a new budget traces again.
+    restored = on_host(state._replace(hyper=state.hyper._replace(total_steps=np.float32(1e9))))
+    with jax.no_tracing():
+        state, _ = trainer.step(jax.device_put(restored))
+    assert state.iteration == 4
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_step_keeps_every_shape_and_dtype(name):
+    def types(state):
+        return jax.tree.map(lambda leaf: (leaf.shape, leaf.dtype), state)
+
+    assert types(case(name).history[0].before) == types(case(name).last.after)
+
+
+@pytest.mark.parametrize("name", ["gru", "reinforce", "trpo"])
+def test_a_step_reuses_no_key_and_lowers_for_accelerators_without_a_callback(name):
+    trainer, state = make_trainer(name), case(name).last.after
+    with jax.debug_key_reuse(True):
+        traced = jax.jit(lambda state: trainer.step(state)).trace(state)
+    text = traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
+    assert "stablehlo.while" in text
+    assert "callback" not in text and "custom_call" not in text and "f64" not in text
+
+
+def test_init_and_evaluation_reuse_no_key():
+    trainer = make_trainer("gru")
+
+    def evaluate(key, reuse):
+        keys = [key, key] if reuse else jax.random.split(key)
+        state = trainer.init(keys[0])
+        policy = state.params, state.obs_moments
+        return episode_returns(trainer.setup.agent, trainer.vector, *policy, keys[1], np.arange(4), True)
+
+    with jax.debug_key_reuse(True):
+        jax.jit(functools.partial(evaluate, reuse=False)).trace(jax.random.key(0))
+        with pytest.raises(jax.errors.KeyReuseError):
+            jax.jit(functools.partial(evaluate, reuse=True)).trace(jax.random.key(0))
+
+
+def test_the_compiled_loop_and_so_its_memory_do_not_depend_on_the_budget():
+    def program(total_steps):
+        trainer = jaxpg.make_trainer(TINY.replace(total_steps=total_steps), env=Constant())
+        population = Population(trainer, Layout(1, "envs", 1))
+        state = population.init.eval_shape(*population.init_inputs())
+        inputs = population.advance_inputs(total_steps, True)
+        return population.advance.lower(state, *inputs).as_text(), footprint(trainer)
+
+    assert program(10**5) == program(10**12)
+
+
+def test_evaluation_plays_one_whole_episode_for_each_number_in_raw_units():
+    run = case("gru")
+    state = run.last.after
+
+    @jax.jit
+    def play(episodes):
+        policy = state.params, state.obs_moments
+        return episode_returns(run.agent, run.trainer.vector, *policy, jax.random.key(0), episodes, False)
+
+    returns, later = np.asarray(play(np.arange(2000))), np.asarray(play(np.arange(2000) + 1000))
+    by_length = np.array([1, 3, 6, 10, 15, 3, 28, 28, 28])
+    assert set(returns) == set(by_length)
+    assert abs(returns.mean() - by_length.mean()) < 4 * by_length.std() / 2000**0.5
+    assert_same(returns[1000:], later[:1000])
+
+
+def test_a_fixed_optimiser_cannot_sweep_the_learning_rate():
+    with pytest.raises(jaxpg.InputError, match="function of it"):
+        jaxpg.make_trainer(TINY.replace(sweep={"learning_rate": [1, 2]}), env=Busy(), optimizer=optax.sgd(1))
+
+
+def test_an_optimiser_that_keeps_its_rate_in_its_state_still_learns():
+    trainer = jaxpg.make_trainer(TINY, env=Constant(), optimizer=optax.inject_hyperparams(optax.sgd))
+    state = trainer.init(jax.random.key(0))
+    assert optax.tree.get(state.optimizer, "learning_rate") == np.float32(TINY.learning_rate)
