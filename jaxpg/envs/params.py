@@ -22,13 +22,19 @@ def checked_params(defaults: Mapping[str, Any], overrides: Mapping[str, Any]) ->
 def _like(default: Any, value: Any, name: str) -> Any:
     if default is None or (isinstance(default, str) and isinstance(value, str)):
         return value
-    old, new = np.asarray(default), np.asarray(value)
+    unlike = InputError(f"environment parameter {name} must be like {default!r}, not {value!r}")
+    try:
+        old, new = np.asarray(default), np.asarray(value)
+    except ValueError as error:  # rows of unequal length
+        raise unlike from error
     if old.dtype == bool and new.dtype != bool:
         raise InputError(f"environment parameter {name} must be true or false, not {value!r}")
     if old.dtype.kind not in "biuf" or new.dtype.kind not in "biuf" or new.shape not in ((), old.shape):
-        raise InputError(f"environment parameter {name} must be like {default!r}, not {value!r}")
-    # An integer default may be a float typed without its point, so a fraction is kept.
-    whole = old.dtype.kind != "f" and bool(np.all(new % 1 == 0))
+        raise unlike
+    # An integer default may be a float typed without its point, so what no integer holds is kept.
+    whole = old.dtype.kind != "f" and bool(np.all(np.abs(new) < 2**32) and np.all(new % 1 == 0))
+    if name == "max_steps_in_episode" and not (np.abs(new) < 2**32 and new % 1 == 0):
+        raise InputError(f"{name} must be a whole number of steps that fits 32 bits, not {value!r}")
     new = np.broadcast_to(new, old.shape).astype(old.dtype if whole else float)
     if isinstance(default, tuple | list):
         return type(default)(new.tolist())
