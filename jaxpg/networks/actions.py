@@ -38,7 +38,8 @@ def environment_action(space: ActionSpace, action_bounds: str, action: Array) ->
     """The one mapping for training, evaluation, and loaded and exported policies.
 
     Between two finite bounds, −1 and 1 stand for the bounds, so their scale does not matter
-    to learning. With one bound or none, the action keeps its scale and is clipped.
+    to learning. With one bound or none, the action keeps its scale and is clipped, and 0 stands
+    for the allowed action nearest to 0.
     """
     if not isinstance(space, Box):
         return action
@@ -46,7 +47,8 @@ def environment_action(space: ActionSpace, action_bounds: str, action: Array) ->
     unit_low, unit_high = np.where(bounded, low, -1), np.where(bounded, high, 1)
     if action_bounds == "tanh":
         action = jnp.where(bounded, jnp.tanh(action), action)
-    scaled = (unit_low + unit_high) / 2 + (unit_high - unit_low) / 2 * action
+    centre = np.where(bounded, (unit_low + unit_high) / 2, np.clip(0, low, high))
+    scaled = centre + (unit_high - unit_low) / 2 * action
     return jnp.clip(scaled, low, high).reshape(*action.shape[:-1], *space.shape)
 
 

@@ -20,6 +20,8 @@ def as_network(model: Any) -> Network:
     """`model` is a `Network`, a Linen module, an NNX module, or a function from `nnx.Rngs` to one."""
     if isinstance(model, nn.Module):
         return _from_linen(model)
+    if isinstance(model, type) and issubclass(model, nn.Module):
+        raise InputError(f"a Linen network must be an instance, such as {model.__name__}(), not the class")
     if all(hasattr(model, name) for name in Network._fields):
         return Network(model.init, model.initial_carry, model.apply)
     if callable(model):
@@ -59,6 +61,14 @@ def _from_nnx(model: Any) -> Network:
         return model if isinstance(model, nnx.Module) else model(nnx.Rngs(key))
 
     example = build(jax.random.key(0))
+    for _, part in nnx.iter_modules(example):
+        if (isinstance(part, nnx.BatchNorm) and not part.use_running_average) or (
+            isinstance(part, nnx.Dropout) and part.rate and not part.deterministic
+        ):
+            raise InputError(
+                f"the network's {type(part).__name__} would change between rollout and update; "
+                "remove it, or call .eval() on the network"
+            )
     graph, _, constants = nnx.split(example, nnx.Param, ...)
 
     def init(key: Array, obs: Any) -> Params:
