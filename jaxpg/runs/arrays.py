@@ -32,7 +32,7 @@ def filled(prefix: str, shapes: Any, arrays: Arrays) -> Any:
     def fill(path: Any, like: Any) -> Any:
         name = _name(prefix, path)
         wanted = jax.eval_shape(jax.random.key_data, like) if _is_key(like) else like
-        array = arrays.get(name) if wanted.size else np.zeros((members, *wanted.shape), wanted.dtype)
+        array: Any = arrays.get(name) if wanted.size else np.zeros((members, *wanted.shape), wanted.dtype)
         if array is None or (array.shape[1:], array.dtype) != (wanted.shape, wanted.dtype):
             found = "missing" if array is None else f"{array.dtype}{list(array.shape[1:])}"
             raise InputError(f"{_MISFIT}: {name} is {found}, not {wanted.dtype}{list(wanted.shape)}")

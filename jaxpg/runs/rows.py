@@ -14,7 +14,7 @@ def metric_rows(report: Report, seconds: float, scores: np.ndarray | None) -> li
     for member in np.flatnonzero((report.window.iterations > 0) & (report.fault.kind == NONE)).tolist():
         sums = dict(zip(Metrics._fields, report.window.sums[member].tolist(), strict=True))
         episodes, iterations = sums.pop("episodes"), int(report.window.iterations[member])
-        row = {
+        row: Row = {
             "step": int(steps[member]),
             "member": member,
             "seconds": round(seconds, 3),

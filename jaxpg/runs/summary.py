@@ -61,7 +61,7 @@ def run_summary(session: Session, loop: Loop, scores: np.ndarray) -> dict[str, A
 
 def _by_setting(members: list[dict[str, Any]], num_seeds: int) -> list[dict[str, Any]]:
     """Statistics over each setting's sound seeds. The best has the fewest failures, then the highest IQM."""
-    table = []
+    table: list[dict[str, Any]] = []
     for first in range(0, len(members), num_seeds):
         group = members[first : first + num_seeds]
         scores = [member["eval_return"] for member in group if not member["failed"]]
