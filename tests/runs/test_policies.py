@@ -1,0 +1,131 @@
+"""Stored policies: the last and the best, evaluating them, and training on from them."""
+
+import shutil
+import sys
+
+import jax
+import numpy as np
+import pytest
+
+import jaxpg
+from jaxpg.cli.main import main
+from jaxpg.envs.spaces import Box, Field, MultiDiscrete
+from jaxpg.networks.agent import make_agent
+from jaxpg.runs.arrays import filled, named
+from jaxpg.runs.folder import RunFolder
+from jaxpg.runs.manifest import describe_spaces, stored_spaces
+from tests.runs.tiny import BATCH, ROOT, TINY, bits, config_file, newest, quick, rows, stop_at  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("quick")
+
+OFTEN = TINY.replace(eval_every=BATCH)
+STORED = ROOT / "tests" / "data" / "run-format-1"
+"""Every release has to open this run. Until the first one it may be written anew, in tests/data:
+
+jaxpg train --env walk:Walk --num-envs 16 --rollout-length 8 --minibatches 2 --hidden-sizes 8 \
+    --learning-rate 0.02 --normalize-obs --total-steps 2560 --log-every 640 --eval-every 1280 \
+    --checkpoint-every 0 --out run-format-1 && rm run-format-1/{.lock,curve.png}
+"""
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    jaxpg.train(OFTEN, path := tmp_path_factory.mktemp("whole"))
+    return path
+
+
+def weights(policy):
+    return [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves((policy.params, policy.obs_moments))]
+
+
+def test_the_best_checkpoint_is_the_policy_of_the_highest_evaluation(whole, tmp_path):
+    best = max(rows(whole), key=lambda row: row["eval_return"])
+    member = RunFolder(whole).summary()["members"][0]
+    assert (member["best_step"], member["best_eval_return"]) == (best["step"], best["eval_return"])
+    assert best["step"] < 10 * BATCH, "choose a seed whose last policy is not its best"
+    jaxpg.train(OFTEN, tmp_path, callbacks=[stop_at(best["step"])])
+    chosen = weights(jaxpg.load_policy(whole, checkpoint="best"))
+    assert chosen == weights(jaxpg.load_policy(tmp_path)) != weights(jaxpg.load_policy(whole))
+
+
+def test_what_a_run_lacks_is_refused(tmp_path):
+    jaxpg.train(TINY.replace(eval_every=0, total_steps=BATCH), tmp_path)
+    for options, cause in [
+        ({"checkpoint": "best"}, "never evaluated"),
+        ({"checkpoint": "latest"}, "did you mean 'last'"),
+        ({"member": 1}, "only member 0"),
+        ({"member": -1}, "at least 0"),
+    ]:
+        with pytest.raises(jaxpg.InputError, match=cause):
+            jaxpg.load_policy(tmp_path, **options)
+    with pytest.raises(jaxpg.InputError, match="the env gives observations"):
+        jaxpg.evaluate(tmp_path, env="tabular/three-state")
+    shutil.rmtree(tmp_path / "checkpoints")
+    with pytest.raises(jaxpg.InputError, match="no whole checkpoint"):
+        jaxpg.load_policy(tmp_path)
+
+
+def test_init_from_brings_the_policy_and_nothing_else(whole, tmp_path):
+    source = shutil.copytree(whole, tmp_path / "source")
+    config = TINY.replace(init_from=str(source), seed=5, total_steps=2 * BATCH, checkpoint_every=0)
+    jaxpg.train(config, tmp_path / "new")
+    shutil.rmtree(source)
+    unbroken = bits(tmp_path / "new")
+    shutil.rmtree(tmp_path / "new" / "checkpoints" / str(2 * BATCH))
+
+    first = newest(tmp_path / "new")
+    assert first.step == 0 and weights(jaxpg.load_policy(tmp_path / "new")) == weights(
+        jaxpg.load_policy(whole)
+    )
+    assert not any(a.any() for name, a in first.arrays.items() if name.startswith("state.optimizer."))
+    jaxpg.resume(tmp_path / "new")  # without its source
+    assert bits(tmp_path / "new") == unbroken
+
+
+def test_init_from_refuses_another_network(whole, tmp_path, capsys):
+    file = config_file(tmp_path, TINY.replace(init_from=str(whole)))
+    assert main(["train", "--config", str(file), "--hidden-sizes", "4", "--out", str(tmp_path / "new")]) == 2
+    assert "hidden_sizes is (4,)" in capsys.readouterr().err
+    network = jaxpg.Network(
+        init=lambda key, obs: jax.numpy.zeros(2),
+        initial_carry=lambda size: (),
+        apply=lambda params, carry, obs, start: (carry, (obs * params, obs[..., 0])),
+    )
+    with pytest.raises(jaxpg.InputError, match="the network differs"):
+        jaxpg.train(TINY.replace(init_from=str(whole)), tmp_path / "new", network=network)
+    with pytest.raises(jaxpg.InputError, match="does not fit the checkpoint"):
+        jaxpg.load_policy(whole, network=network)
+    assert not (tmp_path / "new").exists()
+
+
+def test_weights_that_a_network_has_no_place_for_are_refused():
+    arrays = named("state", {"params": {"first": np.ones((1, 2)), "second": np.ones((1, 2))}})
+    with pytest.raises(jaxpg.InputError, match=r"state\.params\.second"):
+        filled("state", {"params": {"first": np.ones(2)}}, arrays)
+
+
+@pytest.mark.parametrize("space", [MultiDiscrete((2, 3)), Box.between([-np.inf, 0.1], [1, np.inf], (2,))])
+def test_the_spaces_come_back_as_they_were(tmp_path, space):
+    spec = {"entries": Field((2, 3), "uint8", 0), "shape.label": Field((), "int32", 4)}
+    RunFolder(tmp_path).create(TINY, describe_spaces(make_agent(TINY, spec, space, None)))
+    assert stored_spaces(RunFolder.open(tmp_path)) == (spec, space)
+
+
+def test_the_stored_run_loads_without_its_environment():
+    assert RunFolder.open(STORED).config().env == "walk:Walk"
+    for checkpoint in ("last", "best"):
+        policy = jaxpg.load_policy(STORED, checkpoint=checkpoint)
+        assert policy.act(np.float32([[70], [85], [115], [130]])).tolist() == [1, 1, 0, 0]  # towards 100
+    assert "walk" not in sys.modules
+
+
+def test_the_stored_run_resumes(tmp_path, monkeypatch):
+    run = shutil.copytree(STORED, tmp_path / "run")
+    monkeypatch.chdir(STORED.parent)
+    try:
+        summary = jaxpg.resume(run, total_steps=3200)
+    finally:
+        sys.modules.pop("walk", None)
+    assert rows(run)[:-1] == rows(STORED) and rows(run)[-1]["step"] == 3200
+    before = RunFolder(STORED).summary()["members"][0]["eval_return"]
+    assert summary["members"][0]["eval_return"] == pytest.approx(before, rel=0.05)
