@@ -1,4 +1,4 @@
-"""The run folder. Nothing in it names its own path, so it can be moved."""
+"""The run folder. Nothing in it depends on its own path, so it can be moved."""
 
 import contextlib
 import errno

@@ -25,6 +25,7 @@ STORED = ROOT / "tests" / "data" / "run-format-1"
 jaxpg train --env walk:Walk --num-envs 16 --rollout-length 8 --minibatches 2 --hidden-sizes 8 \
     --learning-rate 0.02 --normalize-obs --total-steps 2560 --log-every 640 --eval-every 1280 \
     --checkpoint-every 0 --out run-format-1 && rm run-format-1/{.lock,curve.png}
+find run-format-1 -name commit_success.txt -exec truncate -s 0 {} +  # orbax notes a local path in them
 """
 
 
