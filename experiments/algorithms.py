@@ -1,0 +1,77 @@
+"""How fast does each algorithm learn CartPole and Pendulum with its preset, by steps and by seconds?
+
+The seeds of one algorithm train together as a population. The seconds are the whole population's,
+without compiling. The run folders are kept, under --runs.
+"""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import common
+
+import jaxpg
+from jaxpg.runs import figures
+from jaxpg.runs.curves import group_members
+from jaxpg.runs.folder import RunFolder
+
+ENVS = ("CartPole-v1", "Pendulum-v1")
+ALGORITHMS = {"ppo": "PPO", "reinforce": "REINFORCE", "trpo": "TRPO", "a2c": "A2C"}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    parser = common.parser(__doc__, "algorithms")
+    parser.add_argument("--seeds", type=common.count(), default=4, help="seeds of each algorithm")
+    parser.add_argument(
+        "--total-steps", type=common.count(), help="steps of each seed, in place of the preset's"
+    )
+    parser.add_argument("--envs", nargs="+", default=ENVS, help="the environments")
+    parser.add_argument(
+        "--algos", nargs="+", default=list(ALGORITHMS), choices=ALGORITHMS, help="the algorithms"
+    )
+    parser.add_argument("--runs", type=Path, default="results", help="where a new folder of runs goes")
+    args = parser.parse_args(argv)
+
+    changes = {"num_seeds": args.seeds, "eval_every": 0}
+    changes |= {"total_steps": args.total_steps} if args.total_steps else {}
+    configs = [jaxpg.preset(env, algo).replace(**changes) for env in args.envs for algo in args.algos]
+    jaxpg.configure(configs[0])
+    args.runs.mkdir(parents=True, exist_ok=True)
+    runs = Path(tempfile.mkdtemp(prefix="algorithms-", dir=args.runs))
+
+    figure, grid = figures.panels(len(args.envs), 2, (8.4, 2.9 * len(args.envs)))
+    rows = []
+    for number, config in enumerate(configs):
+        name, folder = ALGORITHMS[config.algo], runs / f"{number}-{config.algo}"
+        print(f"Training {name} on {config.env} in {folder}", flush=True)
+        summary = jaxpg.train(config, folder)
+        (seeds,) = group_members(
+            RunFolder.open(folder).rows(), [member.settings for member in config.members()]
+        )
+        first = 2 * args.envs.index(config.env)
+        for axes, x, x_name in (
+            (grid[first], "step", "environment steps"),
+            (grid[first + 1], "seconds", f"seconds for {args.seeds} seeds"),
+        ):
+            figures.curve(axes, *seeds.scores("episode_return", x), name, list(ALGORITHMS).index(config.algo))
+            figures.label(axes, x_name, "episode return", config.env)
+            axes.set_xscale("log")  # the budgets differ by orders of magnitude
+        scores = summary["settings"][0]
+        rows.append(
+            {"env": config.env, "algorithm": name, "steps": summary["steps"], "seconds": summary["seconds"]}
+            | {
+                "final evaluation": scores["iqm"],
+                "low": scores["low"],
+                "high": scores["high"],
+                "failed": scores["failed"],
+            }
+        )
+    figures.legend(figure, "interquartile mean over seeds, with its 95 % interval")
+    common.report(figure, rows, args.out)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except jaxpg.InputError as error:
+        common.parser(__doc__, "algorithms").exit(2, f"error: {error}\n")

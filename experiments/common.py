@@ -1,0 +1,83 @@
+"""What the experiments share: their options, their output, and a policy that is a table."""
+
+import argparse
+import csv
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import rich.box
+import rich.console
+import rich.table
+from matplotlib.figure import Figure
+
+import jaxpg
+from jaxpg.runs import figures
+
+OLD_LOGITS = np.array([[0.2, -0.1], [0.0, 0.5], [-0.3, 0.4]])
+NEW_LOGITS = np.array([[-0.2, 0.3], [-0.1, 0.9], [0.0, 0.2]])
+"""Two nearby policies for the three-state MDP."""
+
+
+def parser(description: str | None, name: str) -> argparse.ArgumentParser:
+    """The option that every experiment has."""
+    made = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    made.add_argument(
+        "--out",
+        type=_figure_path,
+        default=f"results/{name}.png",
+        help="the figure; its table goes beside it as CSV",
+    )
+    return made
+
+
+def count(least: int = 1) -> Callable[[str], int]:
+    """The type of an option that counts, typed as 1000000, 1_000_000 or 1e6."""
+
+    def whole_number(text: str) -> int:
+        value = float(text)
+        if not (value >= least and value.is_integer()):
+            raise argparse.ArgumentTypeError(f"must be a whole number of at least {least}, not {text}")
+        return int(value)
+
+    return whole_number
+
+
+def report(figure: Figure, rows: Sequence[dict[str, Any]], out: Path) -> None:
+    """Print `rows` as a table, and save them and the figure."""
+    table = rich.table.Table(*rows[0], box=rich.box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*(f"{v:.4g}" if isinstance(v, float | np.floating) else str(v) for v in row.values()))
+    rich.console.Console(width=160, markup=False).print(table)
+    figures.save(figure, out)
+    with out.with_suffix(".csv").open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    print(f"Wrote {out} and {out.with_suffix('.csv')}")
+
+
+def table_network(logits: np.ndarray) -> jaxpg.Network:
+    """A softmax policy that starts at `logits[S, A]`, and a critic with a value for each state."""
+    return jaxpg.Network(
+        init=lambda key, obs: {"logits": jnp.asarray(logits, jnp.float32), "values": jnp.zeros(len(logits))},
+        initial_carry=lambda batch_size: (),
+        apply=lambda params, carry, obs, _: (
+            carry,
+            (_look_up(obs, params["logits"]), _look_up(obs, params["values"])),
+        ),
+    )
+
+
+def _look_up(one_hot: Any, table: Any) -> Any:
+    return jnp.matmul(one_hot, table, precision="highest")  # accelerators would round the table
+
+
+def _figure_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in figures.FORMATS:
+        raise argparse.ArgumentTypeError(f"the name must end in {' or '.join(figures.FORMATS)}")
+    return Path(text)
