@@ -59,9 +59,7 @@ def main() -> None:
         (name, f"{1e3 * seconds:.1f}", f"{seconds / product_seconds:.0%}") for name, seconds in parts.items()
     ]
     harness.print_table(("part", "ms an iteration", "share"), rows)
-    print(
-        f"\n{reached / 1e9:.0f} GFLOP/s, {reached / peak:.0%} of the {peak / 1e9:.0f} of large matrix products"
-    )
+    print(f"\n{reached / 1e9:.0f} GFLOP/s, {reached / peak:.0%} of the {peak / 1e9:.0f} of large products")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The accelerator benchmark: jaxpg and rejax over many widths, in both precisions, with each candidate option.
+"""jaxpg and rejax on an accelerator: many widths, both precisions, and each candidate option.
 
 XLA reads its flags once, so each option gets a process. Results are written as they come, and
 whatever has not run by `--minutes` is left out.

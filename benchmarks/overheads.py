@@ -23,13 +23,9 @@ def main() -> None:
         costs = [
             (run(saves, 1)["seconds"] - run(saves, 0)["seconds"]) / (saves - 1) for _ in range(args.rounds)
         ]
-        print(
-            f"seconds that a checkpoint adds: {harness.median_and_range(costs, '.3f')}; the default saves every 10 s"
-        )
+        print(f"seconds that a checkpoint adds: {harness.median_and_range(costs, '.3f')}")
         for iterations in (12, 120):
-            print(
-                f"peak memory over {iterations * wide.batch_size:,} steps: {run(iterations)['peak_mb']:,.0f} MB"
-            )
+            print(f"peak over {iterations * wide.batch_size:,} steps: {run(iterations)['peak_mb']:,.0f} MB")
 
 
 if __name__ == "__main__":

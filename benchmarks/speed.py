@@ -16,7 +16,7 @@ PEERS: dict[str, tuple[str, dict[str, str], int]] = {
     "rejax-tuned": ("rejax", _TUNED, 4),  # with our XLA flags and one thread
     "sb3": ("sb3", {}, 64),
 }
-"""The program, its environment variables, and by how much its budget is cut: its rate does not depend on it."""
+"""The program, its environment variables, and what its budget is divided by, to keep a round short."""
 
 Rounds = dict[str, list[dict[str, Any]]]
 

@@ -91,7 +91,8 @@ def main() -> None:
     ]
     harness.print_table(("", "seconds (range)", "share of rejax's", f"reached {_TARGET}"), rows)
     print(
-        f"\n--help: {seconds_to_exit('--help'):.2f} s; a bad flag: {seconds_to_exit('train', '--gamma', '2'):.2f} s"
+        f"\n--help: {seconds_to_exit('--help'):.2f} s; "
+        f"a bad flag: {seconds_to_exit('train', '--gamma', '2'):.2f} s"
     )
     return None
 

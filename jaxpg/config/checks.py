@@ -72,7 +72,7 @@ def _check_features(config: "Config") -> None:
 def _check_population(config: "Config") -> None:
     if config.num_members > MAX_MEMBERS:
         raise InputError(
-            f"{config.num_members:,} members are past the limit of {MAX_MEMBERS:,}; lower num_seeds or the sweep"
+            f"{config.num_members:,} members pass the limit of {MAX_MEMBERS:,}; lower num_seeds or the sweep"
         )
     if config.seed + config.num_seeds > 2**32:
         raise InputError(f"seed + num_seeds must be at most {2**32}")

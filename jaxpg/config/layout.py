@@ -1,4 +1,4 @@
-"""How a run is spread over devices. It needs no JAX, because the CPU's device count is set before JAX starts."""
+"""How a run is spread over devices. It needs no JAX: the CPU's device count is set before JAX starts."""
 
 from typing import NamedTuple
 

@@ -263,7 +263,7 @@ def checked_settings(given: Mapping[str, Any]) -> dict[str, Any]:
             raise unknown("setting in the sweep:", name, SETTINGS)
         if name not in TRACED:
             raise InputError(
-                f"{name} cannot be swept: it sets a shape or a branch of the compiled loop, which all members share.\n"
+                f"{name} cannot be swept: it sets a shape or a branch of the loop that all members share.\n"
                 f"Seeds vary with num_seeds; these can be swept: {', '.join(TRACED)}"
             )
         clean["sweep"][name] = sweeps.checked_axis(name, axis, SETTINGS[name].kind)

@@ -27,7 +27,7 @@ def from_rows(rows: Observation, spec: ObservationSpec) -> Observation:
 
 
 def storage_dtypes(observe: Callable[[Any], tuple[Any, Any]], example: Any) -> Any:
-    """A dtype for each entry of an observation. `observe(example)` gives one from a reset and one from a step."""
+    """A dtype for each observation entry. `observe(example)` observes after a reset and after a step."""
     program, (shapes, _) = jax.make_jaxpr(observe, return_shape=True)(example)
     found = [_source_dtype(program.jaxpr, output) for output in program.jaxpr.outvars]
     half = len(found) // 2

@@ -43,7 +43,8 @@ def load_suite(suite: str) -> ModuleType:
         return importlib.import_module(f"jaxpg.envs.{suite}")
     except ModuleNotFoundError as error:
         raise InputError(
-            f'{suite} is not installed (no module {error.name}); in a clone of jaxpg, run: pip install ".[{suite}]"'
+            f"{suite} is not installed (no module {error.name}); "
+            f'in a clone of jaxpg, run: pip install ".[{suite}]"'
         ) from error
 
 

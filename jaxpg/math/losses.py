@@ -46,7 +46,7 @@ def weighted_score_loss(log_prob: Array, log_weights: Array, advantages: Array) 
 def value_loss(
     values: ArrayLike, targets: ArrayLike, old_values: ArrayLike | None = None, clip: ArrayLike | None = None
 ) -> Array:
-    """½ (V − target)². With `clip`, the larger of that and the loss of V held within `clip` of its old value."""
+    """½ (V − target)². With `clip`, no less than the loss of V held within `clip` of its old value."""
     values, targets = jnp.asarray(values), lax.stop_gradient(jnp.asarray(targets))
     chex.assert_equal_shape([values, targets])
     loss = 0.5 * (values - targets) ** 2

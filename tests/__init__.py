@@ -1,0 +1,1 @@
+"""A package, so that it is not shadowed by the `tests` that some dependencies install."""
