@@ -56,7 +56,7 @@ def pack_rows(columns: Any) -> Callable[[Array], Any]:
             p.reshape(*indices.shape, *x.shape[1:]).astype(x.dtype)
             for p, x in zip(parts, leaves, strict=True)
         )
-        return structure.unflatten(shaped)
+        return jax.tree.unflatten(structure, shaped)
 
     return gather
 

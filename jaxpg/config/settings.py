@@ -279,5 +279,5 @@ def over(base: Mapping[str, Any], given: Mapping[str, Any]) -> Config:
 
 
 def _with_defaults(given: Mapping[str, Any]) -> dict[str, Any]:
-    shared = {name: {} if s.default == {} else s.default for name, s in SETTINGS.items()}
+    shared: dict[str, Any] = {name: {} if s.default == {} else s.default for name, s in SETTINGS.items()}
     return shared | algorithms.DEFAULTS[given.get("algo", shared["algo"])] | dict(given)

@@ -31,7 +31,7 @@ def storage_dtypes(observe: Callable[[Any], tuple[Any, Any]], example: Any) -> A
     program, (shapes, _) = jax.make_jaxpr(observe, return_shape=True)(example)
     found = [_source_dtype(program.jaxpr, output) for output in program.jaxpr.outvars]
     half = len(found) // 2
-    return jax.tree.structure(shapes).unflatten(map(jnp.promote_types, found[:half], found[half:]))
+    return jax.tree.unflatten(jax.tree.structure(shapes), map(jnp.promote_types, found[:half], found[half:]))
 
 
 def _source_dtype(program: Any, value: Any) -> np.dtype:

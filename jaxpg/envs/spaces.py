@@ -38,7 +38,8 @@ class Box:
     @classmethod
     def between(cls, low: ArrayLike, high: ArrayLike, shape: tuple[int, ...]) -> "Box":
         """A box from bounds that broadcast to `shape`."""
-        lows, highs = (tuple(np.broadcast_to(np.float32(b), shape).ravel().tolist()) for b in (low, high))
+        bounds = (np.broadcast_to(np.asarray(bound, np.float32), shape) for bound in (low, high))
+        lows, highs = (tuple(bound.ravel().tolist()) for bound in bounds)
         return cls(lows, highs, tuple(int(size) for size in shape))
 
 

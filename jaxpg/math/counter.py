@@ -1,6 +1,6 @@
 """A count of steps that does not overflow, without 64-bit mode."""
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 class StepCount(NamedTuple):
     """high · 2³² + low, in two uint32 arrays."""
 
-    high: Array
-    low: Array
+    high: Any
+    low: Any
 
     @classmethod
     def of(cls, steps: int | np.ndarray) -> Self:

@@ -43,7 +43,7 @@ def environment_action(space: ActionSpace, action_bounds: str, action: Array) ->
     """
     if not isinstance(space, Box):
         return action
-    bounded, low, high = _bounded(space), np.float32(space.low), np.float32(space.high)
+    bounded, (low, high) = _bounded(space), np.array([space.low, space.high], np.float32)
     unit_low, unit_high = np.where(bounded, low, -1), np.where(bounded, high, 1)
     if action_bounds == "tanh":
         action = jnp.where(bounded, jnp.tanh(action), action)

@@ -69,13 +69,13 @@ def _from_nnx(model: Any) -> Network:
                 f"the network's {type(part).__name__} would change between rollout and update; "
                 "remove it, or call .eval() on the network"
             )
-    graph, _, constants = nnx.split(example, nnx.Param, ...)
+    graph, _, *constants = nnx.split(example, nnx.Param, ...)
 
     def init(key: Array, obs: Any) -> Params:
         return nnx.to_pure_dict(nnx.state(build(key), nnx.Param))
 
     def call(params: Params, *inputs: Any) -> Any:
-        return nnx.merge(graph, params, constants, copy=True)(*inputs)
+        return nnx.merge(graph, params, *constants, copy=True)(*inputs)
 
     return (
         Network(init, example.initial_carry, call)

@@ -128,7 +128,7 @@ class Collector:
             carry, policy, value = agent.step(
                 behaviour.params, behaviour.obs_moments, carry, envs.obs, envs.episode_start
             )
-            if last_noise is not None:
+            if last_noise is not None and behaviour.noise_correlation is not None:
                 last_noise = correlate_noise(
                     noise, last_noise, envs.episode_start, behaviour.noise_correlation
                 )
