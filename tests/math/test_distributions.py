@@ -79,7 +79,8 @@ def test_a_squashed_gaussian_is_a_density_with_the_entropy_that_it_claims():
     assert np.trapezoid(np.exp(log_p), np.tanh(grid)) == pytest.approx(1, abs=1e-3)
     assert np.trapezoid(-np.exp(log_p) * log_p, np.tanh(grid)) == pytest.approx(float(entropy), abs=2e-3)
     assert_close(
-        measure(policy._replace(squashed=False), policy, 0.3), measure(policy.base, policy.base, 0.3)
+        measure(policy._replace(squashed=False), policy, grid[:1]),
+        measure(policy.base, policy.base, grid[:1]),
     )
 
 

@@ -38,7 +38,7 @@ CASES = {
     "gru": (
         Busy(MULTI),
         _REUSE
-        | {"memory": "gru", "memory_size": 4, "sequence_length": 4, "encoder": "cnn", "conv_channels": [2]}
+        | {"memory": "gru", "memory_size": 4, "sequence_length": 4, "encoder": "cnn", "conv_channels": [6]}
         | {"layer_norm": True, "critic_keys": ["secret"], "noise_correlation": 0.9, "stagger_starts": True},
     ),
     "lstm": (

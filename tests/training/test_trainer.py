@@ -1,7 +1,5 @@
 """The trainer as a set of pure functions in the caller's own program."""
 
-import functools
-
 import jax
 import numpy as np
 import optax
@@ -64,16 +62,16 @@ def test_a_step_reuses_no_key_and_lowers_for_accelerators_without_a_callback(nam
 def test_init_and_evaluation_reuse_no_key():
     trainer = make_trainer("gru")
 
-    def evaluate(key, reuse):
-        keys = [key, key] if reuse else jax.random.split(key)
+    def evaluate(key):
+        keys = jax.random.split(key)
         state = trainer.init(keys[0])
         policy = state.params, state.obs_moments
         return episode_returns(trainer.setup.agent, trainer.vector, *policy, keys[1], np.arange(4), True)
 
     with jax.debug_key_reuse(True):
-        jax.jit(functools.partial(evaluate, reuse=False)).trace(jax.random.key(0))
+        jax.jit(evaluate).trace(jax.random.key(0))
         with pytest.raises(jax.errors.KeyReuseError):
-            jax.jit(functools.partial(evaluate, reuse=True)).trace(jax.random.key(0))
+            jax.jit(lambda key: (trainer.init(key), trainer.init(key))).trace(jax.random.key(0))
 
 
 def test_the_compiled_loop_and_so_its_memory_do_not_depend_on_the_budget():
