@@ -6,7 +6,6 @@ CartPole run at `runs/cartpole`. A block fenced with `title="needs an extra"` is
 
 import contextlib
 import inspect
-import os
 import re
 import shlex
 import shutil
@@ -80,8 +79,8 @@ def workplace(tmp_path, monkeypatch, cartpole_run):
     shutil.copytree(cartpole_run, tmp_path / "runs" / "cartpole")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
-    # JAX has started, and conftest.py has chosen the cache: only the environment could leak.
-    monkeypatch.setattr(process, "configure", mock.patch.dict(os.environ)(process.configure))
+    # Its options would outlast the test and cannot all be undone, so only its arguments are checked.
+    monkeypatch.setattr(process, "configure", mock.create_autospec(process.configure))
 
 
 @pytest.fixture
@@ -105,10 +104,8 @@ def run_examples(page):
 
 @each([page for page in PAGES if blocks(page, "python")])
 def test_the_examples_run(page, workplace, wandb_rows):
-    flags = os.environ.get("XLA_FLAGS"), os.environ.get("PJRT_NPROC")
     run_examples(page)
     assert bool(wandb_rows) == ("import wandb" in read(page))
-    assert (os.environ.get("XLA_FLAGS"), os.environ.get("PJRT_NPROC")) == flags
 
 
 def test_the_example_of_a_new_algorithm_fits_the_loop(monkeypatch):
@@ -124,7 +121,7 @@ def test_the_example_of_a_new_algorithm_fits_the_loop(monkeypatch):
 def test_the_settings_files_are_accepted(page):
     for block in blocks(page, "toml"):
         settings = tomllib.loads(block.code)
-        if "env" in settings:
+        if settings.keys() & SETTINGS.keys():
             jaxpg.Config(**settings)
 
 
@@ -135,7 +132,7 @@ def shell_commands(page):
     """The arguments of each `jaxpg` command in a shell block, with 1 for every variable."""
     for block in blocks(page, "sh", "bash", "console"):
         for line in block.code.replace("\\\n", " ").splitlines():
-            if found := re.match(r"[^#]*?(?<![\w\"-])jaxpg ((?:[^|&;>])*)", line):
+            if found := re.match(r"[^#]*?(?<![\w\"-])jaxpg ([^|&;>']*)", line):
                 yield shlex.split(re.sub(r"\$\{?\w+\}?", "1", found[1]), comments=True)
 
 
@@ -182,7 +179,8 @@ def test_the_links_and_pictures_lead_somewhere(page):
         target = page.parent / name if name else page
         return target.exists() and (not anchor or anchor in anchors(target))
 
-    assert [link for link in links(page) if not leads_somewhere(link)] == []
+    broken = {link for link in links(page) if not leads_somewhere(link)}
+    assert not broken, ", ".join(sorted(broken))
 
 
 def test_the_readme_links_to_every_page():
