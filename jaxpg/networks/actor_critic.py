@@ -12,11 +12,9 @@ from jaxpg.config.settings import Config
 from jaxpg.envs.spaces import ActionSpace, Box, Observation, ObservationSpec, entries, policy_size
 from jaxpg.errors import InputError, unknown
 from jaxpg.networks.base import Carry, Network
-from jaxpg.networks.layers import Dense, orthogonal
+from jaxpg.networks.convolution import KERNEL, Convolution
+from jaxpg.networks.layers import Dense
 from jaxpg.networks.memory import CELLS
-
-_KERNEL = 3
-_STRIDE_FROM = 16  # an image at least this large is halved by each convolution
 
 
 class Torso(nn.Module):
@@ -49,16 +47,7 @@ class Torso(nn.Module):
         if self.config.encoder == "cnn" and _is_image(entry.shape[2:]):
             encoded = entry.reshape(-1, *entry.shape[2:4], math.prod(entry.shape[4:]))
             for depth, channels in enumerate(self.config.conv_channels):
-                side = min(encoded.shape[1:3])
-                convolve = nn.Conv(
-                    channels,
-                    (_KERNEL, _KERNEL),
-                    strides=2 if side >= _STRIDE_FROM else 1,
-                    padding="VALID" if side >= _KERNEL else "SAME",
-                    kernel_init=orthogonal(2**0.5),
-                    dtype=self.config.precision,
-                    name=f"conv_{index}_{depth}",
-                )
+                convolve = Convolution(channels, self.config.precision, name=f"conv_{index}_{depth}")
                 encoded = self._activate(convolve(encoded))
         return encoded.reshape(*entry.shape[:2], -1)
 
@@ -127,7 +116,7 @@ def actor_critic(config: Config, obs_spec: ObservationSpec, action_space: Action
 
 
 def _is_image(shape: tuple[int, ...]) -> bool:
-    return len(shape) >= 2 and min(shape[:2]) >= _KERNEL
+    return len(shape) >= 2 and min(shape[:2]) >= KERNEL
 
 
 def _check_fit(config: Config, obs_spec: ObservationSpec) -> None:
