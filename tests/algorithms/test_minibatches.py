@@ -8,7 +8,9 @@ from jaxpg import Config
 from jaxpg.algorithms.base import Batch, Rollout, Setup
 from jaxpg.algorithms.minibatches import Minibatches, pack_rows, piece_size
 from jaxpg.config.backends import Tuning
+from jaxpg.envs.spaces import Discrete, Field
 from jaxpg.math.shards import UNSHARDED
+from jaxpg.networks.agent import make_agent
 from tests.probes import assert_same, on_host
 
 
@@ -46,7 +48,8 @@ def test_an_epoch_visits_every_step_once_in_sequences_with_their_own_memory(sett
     number = np.arange(24 * envs, dtype=np.float32).reshape(24, envs)
     used = number < 15 * envs if config.whole_episodes else None
     rollout = Rollout(*[number] * 11, used)._replace(carry=number[::length])
-    setup = Setup(config, None, None, UNSHARDED, Tuning(piece_samples=80))
+    agent = make_agent(config, Field((), "float32"), Discrete(2))
+    setup = Setup(config, agent, None, UNSHARDED, Tuning(piece_samples=80))
 
     @jax.jit
     def epoch(batch, key):
