@@ -17,6 +17,8 @@ from jaxpg.errors import InputError
 from jaxpg.runs.folder import RunFolder
 from jaxpg.runs.process import configure
 
+_FEWEST_ITERATIONS = 64
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "jaxpg train --env ENV [--algo ALGO] [--config FILE] [--out DIR] [settings]"
@@ -57,7 +59,11 @@ def resolve(args: argparse.Namespace) -> Config:
     for name, value in flags.items():
         if isinstance(value, dict):  # a flag changes entries of a table, and keeps its others
             flags[name] = (base | file).get(name, {}) | value
-    return over(base, file | flags)
+    config, given = over(base, file | flags), (file | flags).keys()
+    if "total_steps" not in given and given & {"num_envs", "rollout_length"}:
+        # A budget that was meant for a smaller batch would end the run after a few updates.
+        return config.replace(total_steps=max(config.total_steps, _FEWEST_ITERATIONS * config.batch_size))
+    return config
 
 
 def _inherited(given: dict[str, Any]) -> dict[str, Any]:

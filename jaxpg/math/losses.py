@@ -52,6 +52,8 @@ def value_loss(
     loss = 0.5 * (values - targets) ** 2
     if clip is None:
         return loss
+    if old_values is None:
+        raise TypeError("value_loss needs old_values to clip around")
     old_values = lax.stop_gradient(jnp.asarray(old_values))
     held = jnp.clip(values, old_values - clip, old_values + clip)
     return jnp.maximum(loss, 0.5 * (held - targets) ** 2)

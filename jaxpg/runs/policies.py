@@ -61,7 +61,7 @@ def evaluate(
 ) -> np.ndarray:
     """The returns of whole episodes, in raw reward units; greedy unless `sample`.
 
-    Without `episodes` and `seed`, these are the episodes of the run's own final evaluation.
+    Without `episodes` and `seed`, these are the starts of the run's own final evaluation.
     """
     folder = RunFolder.open(path)
     folder.require_own(env=env)

@@ -7,6 +7,7 @@ import jax
 
 from jaxpg.algorithms.minibatches import piece_size
 from jaxpg.envs.spaces import policy_size
+from jaxpg.training.rollout import SMALL_START_BYTES
 from jaxpg.training.trainer import Trainer
 
 _SCALARS_PER_STEP = 40  # rewards, values, flags, keys, indices and their packed copy
@@ -27,7 +28,10 @@ def footprint(trainer: Trainer) -> Footprint:
     params, start, obs = _bytes(param_shapes), _bytes(vector.start_shapes), _bytes(vector.start_shapes.obs)
     carry = _bytes(jax.eval_shape(lambda: agent.network.initial_carry(1)))
     per_step = (
-        2 * obs + 2 * carry + min(start, 256) + 4 * (_SCALARS_PER_STEP + 4 * policy_size(agent.action_space))
+        2 * obs
+        + 2 * carry
+        + min(start, SMALL_START_BYTES)
+        + 4 * (_SCALARS_PER_STEP + 4 * policy_size(agent.action_space))
     )
     steps = config.batch_size + (config.num_envs * vector.env.time_limit if config.whole_episodes else 0)
 

@@ -22,7 +22,7 @@ from jaxpg.training import faults
 from jaxpg.training.keys import Stream, numbered_keys
 from jaxpg.training.values import next_values, values_in_pieces
 
-_SMALL_START_BYTES = 256  # a larger start costs more to store than to draw inside the scan
+SMALL_START_BYTES = 256  # a larger start costs more to store than to draw inside the scan
 
 
 class Actors(NamedTuple):
@@ -170,7 +170,7 @@ class Collector:
             picks = jax.vmap(jax.vmap(lambda key: jax.random.randint(key, (), 0, size)))(reset_keys)
             return picks, lambda pick: jax.tree.map(lambda leaf: take(leaf, pick), pool)
         shapes = jax.tree.leaves(self.vector.start_shapes)
-        if sum(math.prod(like.shape) * like.dtype.itemsize for like in shapes) <= _SMALL_START_BYTES:
+        if sum(math.prod(like.shape) * like.dtype.itemsize for like in shapes) <= SMALL_START_BYTES:
             return jax.vmap(self.vector.starts, (0, None))(reset_keys, varied), lambda starts: starts
         return reset_keys, lambda step_keys: self.vector.starts(step_keys, varied)
 

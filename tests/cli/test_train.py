@@ -35,6 +35,13 @@ def test_flags_win_over_the_file_and_the_file_over_the_preset(tmp_path, monkeypa
     assert resolved("--no-preset") == jaxpg.Config()
 
 
+def test_a_wider_batch_raises_only_a_budget_that_was_not_given():
+    wide = "--env", "CartPole-v1", "--num-envs", "4096", "--rollout-length", "32"
+    assert resolved(*wide).total_steps == 64 * 4096 * 32
+    assert resolved(*wide, "--total-steps", "2e5").total_steps == 200_000
+    assert resolved("--no-preset", "--num-envs", "8").total_steps == 1_000_000
+
+
 def test_a_sweep_is_the_same_from_flags_and_from_toml(tmp_path):
     (file := tmp_path / "file.toml").write_text(
         'num_seeds = 2\nsweep_draws = 3\n[sweep]\nclip_eps = [0.1, 0.2]\nlearning_rate = "log:1e-4:1e-2"'
