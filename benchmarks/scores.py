@@ -1,0 +1,271 @@
+"""Rebuild the score tables of docs/scores.md: `python -m benchmarks.scores [ROW ...]`.
+
+Each row is one run folder under --out. Stop at any time, and the same command goes on from there.
+"""
+
+import argparse
+import fnmatch
+import json
+import shutil
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import jaxpg
+from jaxpg.config.settings import RESUMABLE
+from jaxpg.runs.folder import RunFolder
+
+FIRST_SEED = 1000
+"""The presets were tuned on seeds below 100."""
+RANDOM_EPISODES = 1024
+
+
+class Row(NamedTuple):
+    """A preset, with `changes`, on `seeds` seeds."""
+
+    env: str
+    seeds: int
+    preset: str = "ppo"
+    changes: Mapping[str, Any] = {}
+    target: float | None = None
+    published: str = ""
+
+    @property
+    def name(self) -> str:
+        return ".".join([self.env, self.preset, *(f"{name}={value}" for name, value in self.changes.items())])
+
+    def config(self) -> jaxpg.Config:
+        algo, _, variant = self.preset.partition("-")
+        preset = jaxpg.preset(self.env, algo, variant or None)
+        return preset.replace(seed=FIRST_SEED, num_seeds=self.seeds, devices=1, eval_every=0, **self.changes)
+
+
+_OTHERS = (
+    *("Catch-bsuite", "DeepSea-bsuite", "DiscountingChain-bsuite", "MemoryChain-bsuite"),
+    *("SimpleBandit-bsuite", "UmbrellaChain-bsuite", "BernoulliBandit-misc", "FourRooms-misc"),
+    *("FrozenLake-misc", "GaussianBandit-misc", "MetaMaze-misc", "PointRobot-misc", "Pong-misc"),
+    *("Reacher-misc", "Snake-misc", "Swimmer-misc", "Seaquest-MinAtar"),
+)
+
+TABLES = {
+    "classic": [
+        Row("CartPole-v1", 16, target=495, published="500 (RL Zoo, PPO)"),
+        Row("Acrobot-v1", 5, target=-75, published="-73.5 (RL Zoo, PPO)"),
+        Row("MountainCar-v0", 5, target=-110, published="-107.3 (RL Zoo, TRPO)"),
+        Row("MountainCarContinuous-v0", 5, target=92, published="92.5 (RL Zoo, TRPO)"),
+        Row("Pendulum-v1", 5, target=-160, published="-163.0 (RL Zoo, A2C)"),
+    ],
+    "algorithms": [
+        Row("CartPole-v1", 8, "reinforce", target=475),
+        Row("CartPole-v1", 8, "a2c", target=475, published="500 (RL Zoo)"),
+        Row("CartPole-v1", 8, "trpo", target=475, published="500 (RL Zoo)"),
+        Row("Pendulum-v1", 3, "reinforce"),
+        Row("Pendulum-v1", 3, "a2c", published="-163.0 (RL Zoo)"),
+        Row("Pendulum-v1", 3, "trpo", published="-174.6 (RL Zoo)"),
+    ],
+    "minatar": [
+        Row("Breakout-MinAtar", 3, target=40, published="28 (gymnax), 40 (PureJaxRL), 70.7 (PQN)"),
+        Row("Asterix-MinAtar", 1, target=20, published="15 (gymnax), 71 (PQN)"),
+        Row("Freeway-MinAtar", 3, target=60, published="58 (gymnax), 65.1 (PQN)"),
+        Row("SpaceInvaders-MinAtar", 1, target=170, published="131 (gymnax), 170 (PureJaxRL), 154.7 (PQN)"),
+    ],
+    "accelerator": [Row(env, 1, "ppo-accelerator") for env in ("CartPole-v1", "Pendulum-v1", "Breakout-MinAtar")],
+    "others": [Row(env, 1) for env in _OTHERS],
+    "ablations": [
+        Row("MountainCar-v0", 5, changes={"noise_correlation": 0.0}),
+        Row("Pendulum-v1", 3, "a2c", changes={"activation": "tanh", "layer_norm": False}),
+    ],
+}  # fmt: skip
+
+
+def finished_run(config: jaxpg.Config, folder: Path) -> dict[str, Any]:
+    """The summary of `config`'s run in `folder`, which is started, continued or just read."""
+    if not (folder / "config.toml").exists():
+        return _counting_cpu(folder, lambda: jaxpg.train(config, folder))
+    run = RunFolder.open(folder)
+    if _what_is_learned(run.config()) != _what_is_learned(config):
+        raise jaxpg.InputError(f"{folder} was trained with other settings; pass --again, or another --out")
+    return run.summary() or _counting_cpu(folder, lambda: jaxpg.resume(folder))
+
+
+def _what_is_learned(config: jaxpg.Config) -> dict[str, Any]:
+    incidental = set(RESUMABLE) - {"total_steps", "eval_episodes"}
+    return {name: value for name, value in config.settings().items() if name not in incidental}
+
+
+def _counting_cpu(folder: Path, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    start = time.process_time()
+    try:
+        return work()
+    finally:
+        if folder.is_dir():
+            with (folder / "cpu_seconds.txt").open("a") as file:
+                print(time.process_time() - start, file=file)
+
+
+def cpu_seconds(folder: Path) -> float:
+    """Processor time of the whole run, over every sitting that was not killed outright."""
+    return sum(float(line) for path in folder.glob("cpu_seconds.txt") for line in path.read_text().split())
+
+
+def random_returns(env: str) -> np.ndarray:
+    """The returns of whole episodes under uniformly random actions."""
+    import jax
+    import jax.numpy as jnp
+
+    from jaxpg.envs.spaces import Box, policy_size
+    from jaxpg.envs.vector import VectorEnv
+
+    vector = VectorEnv(jaxpg.make_env(env), {})
+    space = vector.env.action_space
+
+    def action(key: jax.Array) -> jax.Array:
+        if isinstance(space, Box):
+            low, high = jnp.array(space.low), jnp.array(space.high)
+            return jax.random.uniform(key, low.shape, minval=low, maxval=high).reshape(space.shape)
+        return jax.random.randint(key, (), 0, policy_size(space))
+
+    @jax.jit
+    def play(start_key: jax.Array, key: jax.Array) -> jax.Array:
+        starts = vector.starts(jax.random.split(start_key, RANDOM_EPISODES), {})
+
+        def step(carried: tuple[Any, ...]) -> tuple[Any, ...]:
+            count, envs, playing, returns = carried
+            keys = jax.random.split(jax.random.fold_in(key, count), (2, RANDOM_EPISODES))
+            envs, outcome = vector.step(keys[0], envs, jax.vmap(action)(keys[1]), starts)
+            returns = jnp.where(playing, outcome.episode_return, returns)
+            return count + 1, envs, playing & ~envs.episode_start, returns
+
+        envs = vector.begin(starts, {})
+        first = 0, envs, envs.episode_start, envs.episode_return
+        return jax.lax.while_loop(lambda carried: carried[2].any(), step, first)[3]
+
+    return np.asarray(play(*jax.random.split(jax.random.key(FIRST_SEED))))
+
+
+def mean_and_margin(samples: Sequence[float] | np.ndarray) -> tuple[float, float]:
+    """The mean, and half the width of its 95 % Student interval."""
+    from scipy import stats
+
+    values = np.asarray(samples, float)
+    return float(values.mean()), float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
+
+
+def _episode_mean(path: Path, play: Callable[[], np.ndarray]) -> tuple[float, float]:
+    if not path.exists():
+        partial = path.with_suffix(".partial")
+        partial.write_text(json.dumps(play().tolist()))
+        partial.replace(path)
+    return mean_and_margin(json.loads(path.read_text()))
+
+
+def _with_margin(mean: float, margin: float) -> str:
+    digits = 2 if abs(mean) < 10 else 1
+    return f"{mean:.{digits}f} ± {margin:.{digits}f}"
+
+
+def measure(row: Row, out: Path, against_random: bool) -> dict[str, str]:
+    """The cells of `row`."""
+    config, folder = row.config(), out / row.name
+    summary = finished_run(config, folder)
+    scores = [member["eval_return"] for member in summary["members"]]
+    if None in scores:
+        raise jaxpg.RunError(f"a seed of {row.name} failed; {folder / 'summary.json'} says why")
+    if row.seeds > 1:
+        mean, margin = mean_and_margin(scores)
+    else:
+        mean, margin = _episode_mean(
+            folder / "returns.json", lambda: jaxpg.evaluate(folder, sample=config.eval_sample)
+        )
+    cells = {
+        "Environment": row.env,
+        "Preset": ", ".join([row.preset, *(f"{name} = {value}" for name, value in row.changes.items())]),
+        "Seeds": str(row.seeds),
+        "Score": _with_margin(mean, margin),
+        "Worst seed": f"{min(scores):.1f}" if row.seeds > 1 else "",
+        "Actions": "sampled" if config.eval_sample else "greedy",
+        "Steps": f"{summary['steps'] / 1e6:.2f}M",
+        "Seconds": f"{summary['seconds'] / row.seeds:.1f}",
+        "CPU seconds": f"{cpu_seconds(folder) / row.seeds:.1f}",
+        "Target": "" if row.target is None else f"{row.target}, {'met' if mean >= row.target else 'missed'}",
+        "Published": row.published,
+    }
+    if against_random:
+        chance, chance_margin = _episode_mean(folder / "random.json", lambda: random_returns(row.env))
+        cells["Random"] = _with_margin(chance, chance_margin)
+        cells["Beats it"] = "yes" if mean - margin > chance + chance_margin else "no"
+    return cells
+
+
+def markdown(rows: Sequence[dict[str, str]]) -> str:
+    """A table of the columns that have anything in them."""
+    columns = [name for name in rows[0] if any(row[name] for row in rows)]
+    lines = [columns, ["---"] * len(columns), *([row[name] for name in columns] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def select(patterns: Sequence[str]) -> dict[str, list[Row]]:
+    """By table, the rows whose table, environment or name matches one of `patterns`."""
+
+    def matches(table: str, row: Row, pattern: str) -> bool:
+        return bool(fnmatch.filter([table, row.env, row.name], pattern))
+
+    for pattern in patterns:
+        if not any(matches(table, row, pattern) for table, rows in TABLES.items() for row in rows):
+            raise jaxpg.InputError(f"no row matches '{pattern}'; --list names them")
+    chosen = {
+        table: [row for row in rows if any(matches(table, row, pattern) for pattern in patterns)]
+        for table, rows in TABLES.items()
+    }
+    return {table: rows for table, rows in chosen.items() if rows}
+
+
+def report(chosen: Mapping[str, Sequence[Row]], out: Path, again: bool = False) -> str:
+    """Train whatever `chosen` still lacks, and give its tables."""
+    sections = []
+    for table, rows in chosen.items():
+        measured = []
+        for row in rows:
+            if again and (out / row.name / "config.toml").exists():
+                shutil.rmtree(out / row.name)
+            measured.append(measure(row, out, against_random=table == "others"))
+            print(f"{row.name}: {measured[-1]['Score']}", file=sys.stderr, flush=True)
+        sections.append(f"## {table}\n\n{markdown(measured)}\n")
+    return "\n".join(sections)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "rows", nargs="*", default=["*"], metavar="ROW",
+        help=f"a table ({', '.join(TABLES)}), an environment or a row's name; * is a wildcard [all]",
+    )  # fmt: skip
+    parser.add_argument("--out", type=Path, default="results/scores", help="holds the runs [%(default)s]")
+    parser.add_argument("--seeds", type=int, metavar="N", help="for every row, in place of its own number")
+    parser.add_argument("--again", action="store_true", help="delete these rows' runs and train them anew")
+    parser.add_argument("--list", action="store_true", help="name the rows and train nothing")
+    args = parser.parse_args(arguments)
+    try:
+        chosen = select(args.rows)
+        if args.seeds is not None:
+            chosen = {name: [row._replace(seeds=args.seeds) for row in rows] for name, rows in chosen.items()}
+        if args.list:
+            print("\n".join(f"{table:12} {row.name}" for table, rows in chosen.items() for row in rows))
+            return 0
+        jaxpg.configure(jaxpg.Config(devices=1))
+        print(report(chosen, args.out, args.again))
+    except (jaxpg.InputError, jaxpg.RunError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, jaxpg.InputError) else 1
+    except KeyboardInterrupt:
+        print("Stopped. The same command, without --again, goes on from here.", file=sys.stderr)
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
