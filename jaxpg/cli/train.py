@@ -12,12 +12,10 @@ from jaxpg.cli.options import add_host_arguments, add_settings, given_hosts, giv
 from jaxpg.config.checks import check_budget
 from jaxpg.config.files import read_settings
 from jaxpg.config.presets import preset_settings
-from jaxpg.config.settings import POLICY_SHAPE, SETTINGS, Config, over
+from jaxpg.config.settings import FEWEST_ITERATIONS, POLICY_SHAPE, SETTINGS, Config, over
 from jaxpg.errors import InputError
 from jaxpg.runs.folder import RunFolder
 from jaxpg.runs.process import configure
-
-_FEWEST_ITERATIONS = 64
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -61,8 +59,8 @@ def resolve(args: argparse.Namespace) -> Config:
             flags[name] = (base | file).get(name, {}) | value
     config, given = over(base, file | flags), (file | flags).keys()
     if "total_steps" not in given and given & {"num_envs", "rollout_length"}:
-        # A budget that was meant for a smaller batch would end the run after a few updates.
-        return config.replace(total_steps=max(config.total_steps, _FEWEST_ITERATIONS * config.batch_size))
+        # A preset's budget, meant for a smaller batch, would end the run after a few updates.
+        return config.replace(total_steps=max(config.total_steps, FEWEST_ITERATIONS * config.batch_size))
     return config
 
 

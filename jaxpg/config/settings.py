@@ -13,6 +13,8 @@ from jaxpg.errors import InputError, unknown
 
 MAX_STEPS = 10**15
 MAX_DEVICES = 2**12
+FEWEST_ITERATIONS = 100
+"""A budget that the user left alone grows with the batch, so that it keeps this many."""
 
 _POSITIVE = Real(0, ends="()")
 _BOUND = Real(0, math.inf, "(]")
@@ -170,6 +172,9 @@ class Config:
     def __init__(self, **given: Any) -> None:
         given = checked_settings(given)
         values = _with_defaults(given)
+        if "total_steps" not in given:
+            batch_size = values["num_envs"] * values["rollout_length"]
+            values["total_steps"] = max(values["total_steps"], FEWEST_ITERATIONS * batch_size)
         for name in (*given, *values["sweep"]):
             if reason := algorithms.why_ignored(name, values):
                 raise InputError(f"{name} has no effect {reason}; leave it out")

@@ -37,7 +37,8 @@ def test_flags_win_over_the_file_and_the_file_over_the_preset(tmp_path, monkeypa
 
 def test_a_wider_batch_raises_only_a_budget_that_was_not_given():
     wide = "--env", "CartPole-v1", "--num-envs", "4096", "--rollout-length", "32"
-    assert resolved(*wide).total_steps == 64 * 4096 * 32
+    assert resolved(*wide).total_steps == 100 * 4096 * 32
+    assert jaxpg.Config(num_envs=4096, rollout_length=32).total_steps == 100 * 4096 * 32
     assert resolved(*wide, "--total-steps", "2e5").total_steps == 200_000
     assert resolved("--no-preset", "--num-envs", "8").total_steps == 1_000_000
 
