@@ -9,7 +9,6 @@ import shlex
 import signal
 import socket
 import subprocess
-from pathlib import Path
 
 import jax
 import numpy as np
@@ -63,9 +62,12 @@ def saved_after(run, step):
 
 def test_a_run_survives_sigterm_ctrl_c_and_sigkill_whatever_its_cache(tmp_path, launch):
     config, run, cache = TINY.replace(total_steps=ENDLESS), tmp_path / "прогон [1]", tmp_path / "cache"
+    cached = {"JAX_COMPILATION_CACHE_DIR": str(cache), "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 
     # SIGTERM, in a pipeline whose reader has gone.
-    process = launch("-c", COMMAND, "train", "--config", config_file(tmp_path, config), "--out", run)
+    process = launch(
+        "-c", COMMAND, "train", "--config", config_file(tmp_path, config), "--out", run, env=cached
+    )
     assert process.stdout.readline() == "Devices: 1 × cpu\n"
     assert process.stdout.readline().endswith(f"in {run}\n")
     process.stdout.close()
@@ -77,9 +79,8 @@ def test_a_run_survives_sigterm_ctrl_c_and_sigkill_whatever_its_cache(tmp_path, 
     assert int(step[1]) == newest(run).step == rows(run)[-1]["step"]
 
     # Ctrl-C on a terminal, with every entry of the compilation cache cut short.
-    cache.mkdir()
-    for entry in Path(os.environ["JAX_COMPILATION_CACHE_DIR"]).glob("*-cache"):
-        (cache / entry.name).write_bytes(entry.read_bytes()[:100])
+    for entry in cache.iterdir():
+        os.truncate(entry, entry.stat().st_size // 2)
     screen, terminal = pty.openpty()
     process = launch(
         "-c",
@@ -88,7 +89,7 @@ def test_a_run_survives_sigterm_ctrl_c_and_sigkill_whatever_its_cache(tmp_path, 
         run,
         stdout=terminal,
         stderr=terminal,
-        env={"JAX_COMPILATION_CACHE_DIR": str(cache), "TERM": "xterm"},
+        env=cached | {"TERM": "xterm"},
     )
     os.close(terminal)
     shown = b""
