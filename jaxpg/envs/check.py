@@ -32,7 +32,7 @@ _ADVICE: Mapping[type, str] = {
     ),
     jax.errors.TracerArrayConversionError: "NumPy is given a traced value; use jax.numpy",
     jax.errors.TracerIntegerConversionError: "a traced value is a list index or a range; index a jnp array",
-    jax.errors.ConcretizationTypeError: "a traced value is used as a Python number or a shape; keep it an array",
+    jax.errors.ConcretizationTypeError: "a traced value is used as a Python number or as a shape",
 }
 
 
@@ -193,7 +193,7 @@ def _check_randomness(subject: _Subject) -> Iterator[Finding]:
         if generators != _host_generators() or len({trace.lower().as_text() for trace in traces}) > 1:
             yield subject.error(
                 name,
-                f"{name} takes values from outside its arguments, such as NumPy's or Python's random numbers; "
+                f"{name} takes values from outside its arguments, such as NumPy's random numbers; "
                 "compiling freezes them, so draw from its key and keep what changes in the state",
             )
         jaxpr = traces[0].jaxpr.jaxpr
@@ -227,7 +227,7 @@ def _draws(jaxpr: Any, from_arguments: list[bool]) -> Iterator[bool]:
 
 
 class _Play:
-    """`EPISODES` episodes of random legal actions, side by side. Each matter is reported where it first shows."""
+    """Episodes of random legal actions, side by side. Each matter is reported where it first shows."""
 
     def __init__(self, subject: _Subject) -> None:
         self.subject, self.env = subject, subject.env
