@@ -95,7 +95,7 @@ class CheckpointWriter:
             yield
         except Exception as error:  # orbax and tensorstore raise many kinds
             self._latest = None
-            cause = describe(error)[:300]
+            cause = re.sub(r' "[^"]*"', "", describe(error))[:300]  # its paths would crowd out the cause
             raise RunError(f"cannot save a checkpoint in {self._directory}: {cause}") from error
 
 
