@@ -53,7 +53,8 @@ class Torso(nn.Module):
 
     def _activate(self, hidden: Array) -> Array:
         if self.config.layer_norm:
-            hidden = nn.LayerNorm(dtype=self.config.precision)(hidden)
+            # The one-pass variance cancels badly over a few nearly equal channels.
+            hidden = nn.LayerNorm(dtype=self.config.precision, use_fast_variance=False)(hidden)
         return getattr(nn, self.config.activation)(hidden)
 
 
