@@ -73,7 +73,9 @@ TABLES = {
         Row("Freeway-MinAtar", 3, target=60, published="58 (gymnax), 65.1 (PQN)"),
         Row("SpaceInvaders-MinAtar", 1, target=170, published="131 (gymnax), 170 (PureJaxRL), 154.7 (PQN)"),
     ],
-    "accelerator": [Row(env, 1, "ppo-accelerator") for env in ("CartPole-v1", "Pendulum-v1", "Breakout-MinAtar")],
+    "accelerator": [
+        Row(env, 1, "ppo-accelerator") for env in ("CartPole-v1", "Pendulum-v1", "Breakout-MinAtar")
+    ],
     "others": [Row(env, 1) for env in _OTHERS],
     "ablations": [
         Row("MountainCar-v0", 5, changes={"noise_correlation": 0.0}),
