@@ -18,6 +18,8 @@ PEERS: dict[str, tuple[str, dict[str, str], int]] = {
 }
 """The program, its environment variables, and what its budget is divided by, to keep a round short."""
 
+_EVERY_PEER_ON = ("wide", "small")
+
 Rounds = dict[str, list[dict[str, Any]]]
 
 
@@ -28,8 +30,6 @@ def measure(workload: Workload, peers: list[str], rounds: int) -> Rounds:
         sides = {"jaxpg": lambda: harness.run_jaxpg(workload.settings(), cache)}
         for name in peers:
             program, variables, cut = PEERS[name]
-            if program == "sb3" and (workload.num_seeds > 1 or workload.env.endswith("MinAtar")):
-                continue
             steps = max(workload.steps // cut // workload.batch_size, 1) * workload.batch_size
             sides[name] = stack.enter_context(
                 harness.peer(program, workload._replace(steps=steps), variables)
@@ -76,11 +76,7 @@ def report(results: dict[str, Rounds]) -> None:
 def draw(results: dict[str, Rounds], out: Path) -> None:
     from jaxpg.runs import figures
 
-    shown = {
-        name: rounds
-        for name, rounds in results.items()
-        if "rejax" in rounds and WORKLOADS[name].memory == "none"
-    }
+    shown = {name: rounds for name, rounds in results.items() if WORKLOADS[name].memory == "none"}
     figure, (axes,) = figures.panels(size=(7, 1 + 0.42 * len(shown)))
     for index, side in enumerate(("jaxpg", "rejax")):
         medians = [statistics.median(rates(rounds, side)) for rounds in shown.values()]
@@ -109,7 +105,7 @@ def draw(results: dict[str, Rounds], out: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=["rejax"])
+    parser.add_argument("--also", nargs="+", choices=list(PEERS)[1:], default=[], help="peers beside rejax")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
         "--out", type=Path, default=Path("results/speed.png"), help="the plot; JSON goes beside it"
@@ -117,7 +113,8 @@ def main() -> None:
     args = parser.parse_args()
     results: dict[str, Rounds] = {}
     for name in args.workloads:
-        results[name] = measure(WORKLOADS[name], args.peers, args.rounds)
+        peers = ["rejax", *(args.also if name in _EVERY_PEER_ON else ())]
+        results[name] = measure(WORKLOADS[name], peers, args.rounds)
         harness.write_json(args.out.with_suffix(".json"), {"workloads": results})
         print(f"measured {name}", flush=True)
     report(results)
