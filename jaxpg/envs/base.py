@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
+import jax
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -50,3 +51,8 @@ class Environment(ABC):
     @abstractmethod
     def step(self, key: Array, state: Any, action: Array, varied: Varied) -> Transition:
         """Apply one action from `action_space`."""
+
+
+def is_key(leaf: Any) -> bool:
+    """Whether `leaf` is a typed random key. A state may hold one, and it cannot be cast."""
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -38,7 +38,7 @@ class PlaygroundEnvironment(Environment):
         if "rng" in state.info:
             # Otherwise two episodes from one pooled start would share all their noise.
             state.info["rng"] = jax.random.key_data(key)
-        reward, terminated = 0.0, False
+        reward, terminated = jnp.float32(0), jnp.array(False)
         for _ in range(self.action_repeat):
             state = env.step(state, action)
             reward += jnp.where(terminated, 0.0, state.reward)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpg.envs.base import Environment, Transition, Varied
+from jaxpg.envs.base import Environment, Transition, Varied, is_key
 from jaxpg.envs.compact import storage_dtypes
 from jaxpg.envs.params import draw_params
 from jaxpg.envs.spaces import Field, Observation, ObservationSpec, flatten_observation, zero_action
@@ -112,7 +112,7 @@ class VectorEnv:
     def _conform(self, obs: Any, state: Any) -> Start:
         start = Start(flatten_observation(obs), state)
         return jax.tree.map(
-            lambda leaf, like: _cast(leaf, like.dtype).reshape(like.shape), start, self.start_shapes
+            lambda leaf, like: _cast(leaf, like).reshape(like.shape), start, self.start_shapes
         )
 
     def _widest_start(self, key: Array) -> Start:
@@ -156,9 +156,9 @@ def _widen(before: Array, after: Any) -> Array:
     return before if before.dtype == after.dtype else before.astype(jnp.result_type(before, after))
 
 
-def _cast(leaf: Any, dtype: Any) -> Array:
+def _cast(leaf: Any, like: jax.ShapeDtypeStruct) -> Array:
     # Naming the dtype also drops weak types, which would recompile after a checkpoint.
-    return leaf if jnp.issubdtype(dtype, jax.dtypes.prng_key) else jnp.asarray(leaf, dtype)
+    return leaf if is_key(like) else jnp.asarray(leaf, like.dtype)
 
 
 def _where(condition: Array, chosen: Envs, otherwise: Envs) -> Envs:

@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from jaxpg.envs.base import is_key
 from jaxpg.errors import InputError
 
 Arrays: TypeAlias = dict[str, np.ndarray]
@@ -14,7 +15,7 @@ _MISFIT = "this env, network or optimizer does not fit the checkpoint"
 
 def without_key_types(tree: Any) -> Any:
     """`tree` with typed random keys as their plain data."""
-    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if _is_key(leaf) else leaf, tree)
+    return jax.tree.map(lambda leaf: jax.random.key_data(leaf) if is_key(leaf) else leaf, tree)
 
 
 def named(prefix: str, tree: Any) -> Arrays:
@@ -31,19 +32,15 @@ def filled(prefix: str, shapes: Any, arrays: Arrays) -> Any:
 
     def fill(path: Any, like: Any) -> Any:
         name = _name(prefix, path)
-        wanted = jax.eval_shape(jax.random.key_data, like) if _is_key(like) else like
+        wanted = jax.eval_shape(jax.random.key_data, like) if is_key(like) else like
         array: Any = arrays.get(name) if wanted.size else np.zeros((members, *wanted.shape), wanted.dtype)
         if array is None or (array.shape[1:], array.dtype) != (wanted.shape, wanted.dtype):
             found = "missing" if array is None else f"{array.dtype}{list(array.shape[1:])}"
             raise InputError(f"{_MISFIT}: {name} is {found}, not {wanted.dtype}{list(wanted.shape)}")
-        return jax.random.wrap_key_data(array, dtype=like.dtype) if _is_key(like) else array
+        return jax.random.wrap_key_data(array, dtype=like.dtype) if is_key(like) else array
 
     return jax.tree.map_with_path(fill, shapes)
 
 
 def _name(prefix: str, path: Any) -> str:
     return f"{prefix}.{jax.tree_util.keystr(path, simple=True, separator='.')}".replace("/", "|")
-
-
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Row: TypeAlias = Mapping[str, Any]
+from jaxpg.runs.folder import Row
 
 MAX_POINTS = 120
 """The most points of a curve over several members, each of which costs a bootstrap."""

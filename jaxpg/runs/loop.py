@@ -48,7 +48,7 @@ class Loop:
         self._row_count: int = notes.get("rows", 0)
         self._window_logged: bool = notes.get("window_logged", False)
         self._saved_at = resumed.step if resumed else -1
-        self._copies: list[Callable[[list[Row]], None]] = []
+        self._mirror: Callable[[list[Row]], None] = lambda rows: None
         self._show: ShowProgress = lambda step, rows: None
 
     def run(self, callbacks: Sequence[Callback], signals: list[int]) -> None:
@@ -134,8 +134,7 @@ class Loop:
             from jaxpg.runs.tensorboard import TensorBoardLog
 
             with self._folder.writing():
-                log = TensorBoardLog(self._folder.path, self._config, self._folder.rows())
-            self._copies.append(stack.enter_context(contextlib.closing(log)).write)
+                self._mirror = TensorBoardLog(self._folder.path, self._config, self._folder.rows()).write
         self._show = stack.enter_context(self._console.progress(self._config, self.position))
 
     def _log(self, scores: np.ndarray | None) -> list[Row]:
@@ -145,16 +144,13 @@ class Loop:
         if rows and is_primary():
             self._folder.append_rows(rows)
             with self._folder.writing():
-                for copy in self._copies:
-                    copy(rows)
+                self._mirror(rows)
         self._show(self.position, rows)
         return rows
 
     def _save(self, state: Arrays) -> None:
-        if is_primary():
-            self._folder.append_rows(
-                [], durable=True
-            )  # the rows that a checkpoint counts reach the disk first
+        if is_primary():  # the rows that a checkpoint counts reach the disk first
+            self._folder.append_rows([], durable=True)
         arrays = state | self.best
         notes = {"rows": self._row_count, "window_logged": self._window_logged, "seconds": self.seconds}
         self._writer.save(Checkpoint(self.position, arrays, notes | {"config": to_toml(self._config)}))

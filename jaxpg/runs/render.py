@@ -25,7 +25,7 @@ from jaxpg.training.policy import Policy
 
 FINAL_PAUSE_MS = 1000
 
-MAX_STEPS = 20_000
+MAX_FRAMES = 20_000
 """Every frame stays in memory until the GIF is written."""
 
 
@@ -53,7 +53,7 @@ def render(
 ) -> Moment:
     """Write a GIF of one episode of the run at `path`, cut at `max_steps`. Returns its last moment."""
     out = check_suffix(out, (".gif",))
-    seed, max_steps = SETTINGS["seed"].kind("seed", seed), int(Count(1, MAX_STEPS)("max_steps", max_steps))
+    seed, max_steps = SETTINGS["seed"].kind("seed", seed), int(Count(1, MAX_FRAMES)("max_steps", max_steps))
     folder = RunFolder.open(path)
     folder.require_own(env=env)
     config = folder.config()

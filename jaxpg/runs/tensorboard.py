@@ -58,9 +58,6 @@ class TensorBoardLog:
             with self._files[member].open("ab") as file:
                 file.writelines(parts)
 
-    def close(self) -> None:
-        """End the log. Every `write` is already on disk."""
-
 
 def _record(event: Event) -> bytes:
     """TFRecord framing: the length and the data, each followed by its checksum."""

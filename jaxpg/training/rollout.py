@@ -94,9 +94,8 @@ class Collector:
         log_prob = steps.policy.log_prob(steps.action)
 
         terminated, truncated = outcome.terminated, outcome.truncated
-        if (
-            config.bootstrap_time_limit is False
-        ):  # a staggered cut is no part of the task, and still bootstraps
+        if config.bootstrap_time_limit is False:
+            # A staggered cut is no part of the task, and still bootstraps.
             terminated |= truncated & ~outcome.staggered
 
         def critic(carry: Carry, obs: Any) -> Array:

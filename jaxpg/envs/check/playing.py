@@ -1,0 +1,233 @@
+"""Faults that only episodes reveal: of values, of masks, and of how episodes end."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxpg.envs.base import Environment, Transition, is_key
+from jaxpg.envs.check.subject import Finding, Subject, leaves_by_name
+from jaxpg.envs.gymnax import GymnaxEnvironment
+from jaxpg.envs.spaces import MASK_KEY, Box, Discrete, policy_size, zero_action
+
+EPISODES = 64
+MOST_STEPS = 2000
+_ENDLESS = 10**6  # a time limit that an evaluation would never be seen to reach
+
+
+class Play:
+    """Episodes of random legal actions, side by side. Each matter is reported where it first shows."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.env = subject, subject.env
+        self.found: dict[tuple[str, str], Finding] = {}
+        self.declared = dict(_declared("obs", subject.gymnax.observation_space())) if subject.gymnax else {}
+
+    def findings(self) -> list[Finding]:
+        subject, limit = self.subject, self.env.time_limit
+        terminations, longest, limit_missed = np.zeros(EPISODES, int), 0, False
+        try:
+            for time, playing, moved in _episodes(subject, min(limit, MOST_STEPS)):
+                if time == 0:
+                    self._check_start(moved)
+                self._check_values(time, playing, moved)
+                terminations[playing & moved.terminated] = time
+                left = playing & _going_on(moved)
+                longest, limit_missed = time, bool(time == limit and left.any())
+        except Exception as error:  # what traces alone can still fail in a batch
+            return [*self.found.values(), subject.failure(subject.step_name, error)]
+        at_limit = playing if longest == limit else np.zeros(EPISODES, bool)
+        return [
+            *self.found.values(),
+            *self._check_ends(terminations, at_limit, bool(left.all()), limit_missed),
+        ]
+
+    def _check_start(self, start: Transition) -> None:
+        subject, fields = self.subject, leaves_by_name("obs", start.obs)
+        if all(_same_rows(leaf) for leaf in jax.tree.leaves((start.obs, start.state))):
+            self.found["key", ""] = subject.warning(
+                subject.reset_name,
+                f"{subject.reset_name} ignores its key: {EPISODES} keys gave one start, "
+                "which is right only if the task always begins the same way",
+            )
+        for name, space in self.declared.items():
+            shape = tuple(getattr(space, "shape", ()))
+            if name not in fields:
+                message = f"observation_space declares {name}, which {subject.reset_name} does not give"
+                self.found["space", name] = subject.error("observation_space", message)
+            elif fields[name].shape[1:] != shape:
+                message = f"{name} has shape {fields[name].shape[1:]}, but observation_space declares {shape}"
+                self.found["space", name] = subject.error("observation_space", message)
+
+    def _check_values(self, time: int, playing: np.ndarray, moved: Transition) -> None:
+        subject = self.subject
+        function = subject.step_name if time else subject.reset_name
+        when = f"from {function}" + (f" at step {time}" if time else "")
+
+        def report(kind: str, name: str, message: str) -> None:
+            self.found.setdefault((kind, name), subject.error(function, message))
+
+        for name, batch in (leaves_by_name("obs", moved.obs) | {"reward": moved.reward}).items():
+            values = np.asarray(batch)[playing]
+            if not np.isfinite(values).all():
+                if ("finite", name) not in self.found:
+                    what = "NaN" if np.isnan(values).any() else "infinite"
+                    report("finite", name, f"{name} is {what} {when}{_nan_in_state(moved.state, playing)}")
+            elif ("space", name) not in self.found and (bounds := self._bounds(name)):
+                low, high = (np.broadcast_to(bound, values.shape) for bound in bounds)
+                outside = ((values < low) & ~np.isclose(values, low)) | (
+                    (values > high) & ~np.isclose(values, high)
+                )
+                if outside.any():
+                    at = tuple(np.argwhere(outside)[0].tolist())
+                    element = f"{name}{list(at[1:]) if at[1:] else ''}"
+                    space = f"the declared space [{low[at]:g}, {high[at]:g}]"
+                    report("space", name, f"{element} is {values[at]:g} {when}, outside {space}")
+
+        if isinstance(moved.obs, dict) and MASK_KEY in moved.obs:
+            masks = moved.obs[MASK_KEY][playing & _going_on(moved)]
+            if not all(part.any(1).all() for part in _parts(self.env, masks)):
+                report(
+                    "mask", "", f"obs.{MASK_KEY} allows no legal action {when}, though the episode goes on"
+                )
+
+    def _bounds(self, name: str) -> tuple[Any, Any] | None:
+        space = self.declared.get(name)
+        if hasattr(space, "low"):
+            return space.low, space.high  # type: ignore[union-attr]
+        if labels := self.env.obs_categories.get(name.partition(".")[2]) if name != "reward" else 0:
+            return 0 if self.subject.gymnax else -1, labels - 1
+        return None
+
+    def _check_ends(
+        self, terminations: np.ndarray, at_limit: np.ndarray, none_ended: bool, limit_missed: bool
+    ) -> Iterator[Finding]:
+        subject, step, limit = self.subject, self.subject.step_name, self.env.time_limit
+        if subject.gymnax and limit_missed:
+            yield subject.error(
+                step,
+                f"some episodes never end: after max_steps_in_episode = {limit} steps they are neither "
+                "terminated nor truncated; does step_env add 1 to state.time?",
+            )
+        elif none_ended and limit >= _ENDLESS:
+            yield subject.error(
+                step,
+                f"episodes never end: none of {EPISODES} did in {MOST_STEPS} steps, and an evaluation "
+                f"would wait for max_steps_in_episode = {limit}",
+            )
+        elif not terminations.any():
+            yield subject.warning(
+                step,
+                f"{step} never set terminated in {EPISODES} random episodes, "
+                f"which may end only at the time limit, max_steps_in_episode = {limit}",
+            )
+        if (at_limit.any() and (terminations[at_limit] == limit).all()) or _termination_follows_limit(
+            subject
+        ):
+            yield subject.warning(
+                step,
+                f"{step} sets terminated at the time limit, so the value of what would follow counts as 0; "
+                "unless the horizon is part of the task, leave max_steps_in_episode out of terminated",
+            )
+
+
+def _episodes(subject: Subject, steps: int) -> Iterator[tuple[int, np.ndarray, Transition]]:
+    """The time, which episodes were still playing, and their transitions on the host. Time 0 is the reset."""
+    generator, space = np.random.default_rng(0), subject.env.action_space
+
+    def keys(time: Array) -> Array:
+        return jax.random.split(jax.random.fold_in(jax.random.key(0), time), EPISODES)
+
+    @jax.jit
+    def step(time: Array, state: Any, actions: Array) -> Transition:
+        moved = jax.vmap(subject.step)(keys(time), state, actions)
+        reward, terminated, truncated = (jnp.reshape(scalar, EPISODES) for scalar in moved[2:])
+        return Transition(moved.obs, _strong(moved.state), reward, terminated != 0, truncated != 0)
+
+    obs, state = jax.jit(lambda: _strong(jax.vmap(subject.reset)(keys(jnp.int32(0)))))()
+    playing = np.ones(EPISODES, bool)
+    moved = Transition(jax.device_get(obs), state, np.zeros(EPISODES), ~playing, ~playing)
+    for time in range(steps + 1):
+        yield time, playing, moved
+        playing = playing & _going_on(moved)
+        if time == steps or not playing.any():
+            return
+        if isinstance(space, Box):
+            low, high = np.array(space.low), np.array(space.high)
+            # An open side is played up to 2 past the other, or to ±1.
+            low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high, 1) - 2)
+            drawn = generator.uniform(low, np.where(np.isfinite(high), high, low + 2), (EPISODES, len(low)))
+        else:
+            scores = generator.random((EPISODES, policy_size(space)))
+            if isinstance(moved.obs, dict) and MASK_KEY in moved.obs:
+                scores *= moved.obs[MASK_KEY].reshape(scores.shape) != 0
+            drawn = np.stack([part.argmax(1) for part in _parts(subject.env, scores)], 1)
+        like = zero_action(space)
+        moved = step(time + 1, moved.state, drawn.reshape(EPISODES, *like.shape).astype(like.dtype))
+        moved = jax.device_get(moved._replace(state=None))._replace(state=moved.state)
+
+
+def _going_on(moved: Transition) -> np.ndarray:
+    return ~np.logical_or(moved.terminated, moved.truncated)
+
+
+def _termination_follows_limit(subject: Subject) -> bool:
+    """Whether a limit of 2 steps terminates episodes that the real limit leaves running."""
+    if not subject.gymnax or subject.env.time_limit <= 3:
+        return False
+    native, params = subject.author, subject.gymnax.native_params
+    action = zero_action(subject.env.action_space)
+
+    def terminates(key: Array, env: Environment) -> Array:
+        def step(state: Any, key: Array) -> tuple[Any, Array]:
+            moved = env.step(key, state, action, {})
+            return moved.state, jnp.any(jnp.asarray(moved.terminated))
+
+        keys = jax.random.split(key, 4)
+        return jax.lax.scan(step, env.reset(keys[0], {})[1], keys[1:])[1].any()
+
+    try:
+        short = GymnaxEnvironment(native, params, {"max_steps_in_episode": 2})
+        compare = jax.vmap(lambda key: terminates(key, short) & ~terminates(key, subject.env))
+        return bool(jax.jit(compare)(jax.random.split(jax.random.key(0), 8)).any())
+    except Exception:  # an environment need not work with so short a limit
+        return False
+
+
+def _declared(name: str, space: Any) -> Iterator[tuple[str, Any]]:
+    if hasattr(space, "spaces"):
+        parts = space.spaces
+        for key, part in parts.items() if isinstance(parts, Mapping) else enumerate(parts):
+            yield from _declared(f"{name}.{key}", part)
+    elif space is not None:
+        yield name, space
+
+
+def _parts(env: Environment, batch: np.ndarray) -> list[np.ndarray]:
+    """`batch[episode, logit]`, cut into the independent choices of a discrete action."""
+    space = env.action_space
+    assert not isinstance(space, Box)
+    sizes = (space.size,) if isinstance(space, Discrete) else space.sizes
+    return np.split(batch.reshape(len(batch), sum(sizes)), np.cumsum(sizes)[:-1], axis=1)
+
+
+def _strong(tree: Any) -> Any:
+    """Without weak types, each mix of which would compile again."""
+    return jax.tree.map(lambda leaf: leaf if is_key(leaf) else leaf.astype(leaf.dtype), tree)
+
+
+def _same_rows(leaf: Any) -> bool:
+    rows = np.asarray(jax.random.key_data(leaf) if is_key(leaf) else leaf)
+    return all(row.tobytes() == rows[0].tobytes() for row in rows)
+
+
+def _nan_in_state(state: Any, playing: np.ndarray) -> str:
+    names = [
+        name
+        for name, leaf in leaves_by_name("state", state).items()
+        if not is_key(leaf) and np.isnan(np.asarray(leaf)[playing]).any()
+    ]
+    return f"; {', '.join(names[:3])} also holds NaN" if names else ""
