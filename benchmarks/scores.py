@@ -8,7 +8,6 @@ import fnmatch
 import json
 import shutil
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -69,9 +68,9 @@ TABLES = {
     ],
     "minatar": [
         Row("Breakout-MinAtar", 3, target=40, published="28 (gymnax), 40 (PureJaxRL), 70.7 (PQN)"),
-        Row("Asterix-MinAtar", 1, target=20, published="15 (gymnax), 71 (PQN)"),
+        Row("Asterix-MinAtar", 3, target=20, published="15 (gymnax), 71 (PQN)"),
         Row("Freeway-MinAtar", 3, target=60, published="58 (gymnax), 65.1 (PQN)"),
-        Row("SpaceInvaders-MinAtar", 1, target=170, published="131 (gymnax), 170 (PureJaxRL), 154.7 (PQN)"),
+        Row("SpaceInvaders-MinAtar", 3, target=170, published="131 (gymnax), 170 (PureJaxRL), 154.7 (PQN)"),
     ],
     "accelerator": [
         Row(env, 1, "ppo-accelerator") for env in ("CartPole-v1", "Pendulum-v1", "Breakout-MinAtar")
@@ -87,31 +86,16 @@ TABLES = {
 def finished_run(config: jaxpg.Config, folder: Path) -> dict[str, Any]:
     """The summary of `config`'s run in `folder`, which is started, continued or just read."""
     if not (folder / "config.toml").exists():
-        return _counting_cpu(folder, lambda: jaxpg.train(config, folder))
+        return jaxpg.train(config, folder)
     run = RunFolder.open(folder)
     if _what_is_learned(run.config()) != _what_is_learned(config):
         raise jaxpg.InputError(f"{folder} was trained with other settings; pass --again, or another --out")
-    return run.summary() or _counting_cpu(folder, lambda: jaxpg.resume(folder))
+    return run.summary() or jaxpg.resume(folder)
 
 
 def _what_is_learned(config: jaxpg.Config) -> dict[str, Any]:
     incidental = set(RESUMABLE) - {"total_steps", "eval_episodes"}
     return {name: value for name, value in config.settings().items() if name not in incidental}
-
-
-def _counting_cpu(folder: Path, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    start = time.process_time()
-    try:
-        return work()
-    finally:
-        if folder.is_dir():
-            with (folder / "cpu_seconds.txt").open("a") as file:
-                print(time.process_time() - start, file=file)
-
-
-def cpu_seconds(folder: Path) -> float:
-    """Processor time of the whole run, over every sitting that was not killed outright."""
-    return sum(float(line) for path in folder.glob("cpu_seconds.txt") for line in path.read_text().split())
 
 
 def random_returns(env: str) -> np.ndarray:
@@ -192,7 +176,6 @@ def measure(row: Row, out: Path, against_random: bool) -> dict[str, str]:
         "Actions": "sampled" if config.eval_sample else "greedy",
         "Steps": f"{summary['steps'] / 1e6:.2f}M",
         "Seconds": f"{summary['seconds'] / row.seeds:.1f}",
-        "CPU seconds": f"{cpu_seconds(folder) / row.seeds:.1f}",
         "Target": "" if row.target is None else f"{row.target}, {'met' if mean >= row.target else 'missed'}",
         "Published": row.published,
     }

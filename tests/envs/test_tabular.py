@@ -60,7 +60,7 @@ def test_every_name_builds_with_its_defaults():
         ("random", {}, {"seed": -1}, "seed must be an integer from 0"),
         ("random", {"max_steps": 3}, {}, "unknown environment parameter"),
         ("random", {"max_steps_in_episode": 0}, {}, "at least 1"),
-        ("random", {"max_steps_in_episode": 2.5}, {}, "must be an integer"),
+        ("random", {"max_steps_in_episode": 2.5}, {}, "must be a whole number"),
     ],
 )
 def test_bad_input_is_refused(name, params, options, message):
