@@ -5,17 +5,18 @@ Each row is one run folder under --out. Stop at any time, and the same command g
 
 import argparse
 import fnmatch
-import json
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 import jaxpg
 from jaxpg.config.settings import RESUMABLE
+from jaxpg.envs.chance import random_returns
 from jaxpg.runs.folder import RunFolder
 
 FIRST_SEED = 1000
@@ -98,55 +99,12 @@ def _what_is_learned(config: jaxpg.Config) -> dict[str, Any]:
     return {name: value for name, value in config.settings().items() if name not in incidental}
 
 
-def random_returns(env: str) -> np.ndarray:
-    """The returns of whole episodes under uniformly random actions."""
-    import jax
-    import jax.numpy as jnp
-
-    from jaxpg.envs.spaces import Box, policy_size
-    from jaxpg.envs.vector import VectorEnv
-
-    vector = VectorEnv(jaxpg.make_env(env), {})
-    space = vector.env.action_space
-
-    def action(key: jax.Array) -> jax.Array:
-        if isinstance(space, Box):
-            low, high = jnp.array(space.low), jnp.array(space.high)
-            return jax.random.uniform(key, low.shape, minval=low, maxval=high).reshape(space.shape)
-        return jax.random.randint(key, (), 0, policy_size(space))
-
-    @jax.jit
-    def play(start_key: jax.Array, key: jax.Array) -> jax.Array:
-        starts = vector.starts(jax.random.split(start_key, RANDOM_EPISODES), {})
-
-        def step(carried: tuple[Any, ...]) -> tuple[Any, ...]:
-            count, envs, playing, returns = carried
-            keys = jax.random.split(jax.random.fold_in(key, count), (2, RANDOM_EPISODES))
-            envs, outcome = vector.step(keys[0], envs, jax.vmap(action)(keys[1]), starts)
-            returns = jnp.where(playing, outcome.episode_return, returns)
-            return count + 1, envs, playing & ~envs.episode_start, returns
-
-        envs = vector.begin(starts, {})
-        first = 0, envs, envs.episode_start, envs.episode_return
-        return jax.lax.while_loop(lambda carried: carried[2].any(), step, first)[3]
-
-    return np.asarray(play(*jax.random.split(jax.random.key(FIRST_SEED))))
-
-
 def mean_and_margin(samples: Sequence[float] | np.ndarray) -> tuple[float, float]:
     """The mean, and half the width of its 95 % Student interval."""
     from scipy import stats
 
     values = np.asarray(samples, float)
     return float(values.mean()), float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
-
-
-def _episode_mean(path: Path, play: Callable[[], np.ndarray]) -> tuple[float, float]:
-    if not path.exists():
-        partial = path.with_suffix(".partial")
-        partial.write_text(json.dumps(play().tolist()))
-        partial.replace(path)
-    return mean_and_margin(json.loads(path.read_text()))
 
 
 def _with_margin(mean: float, margin: float) -> str:
@@ -161,12 +119,8 @@ def measure(row: Row, out: Path, against_random: bool) -> dict[str, str]:
     scores = [member["eval_return"] for member in summary["members"]]
     if None in scores:
         raise jaxpg.RunError(f"a seed of {row.name} failed; {folder / 'summary.json'} says why")
-    if row.seeds > 1:
-        mean, margin = mean_and_margin(scores)
-    else:
-        mean, margin = _episode_mean(
-            folder / "returns.json", lambda: jaxpg.evaluate(folder, sample=config.eval_sample)
-        )
+    samples = scores if row.seeds > 1 else jaxpg.evaluate(folder, sample=config.eval_sample)
+    mean, margin = mean_and_margin(samples)
     cells = {
         "Environment": row.env,
         "Preset": ", ".join([row.preset, *(f"{name} = {value}" for name, value in row.changes.items())]),
@@ -180,7 +134,9 @@ def measure(row: Row, out: Path, against_random: bool) -> dict[str, str]:
         "Published": row.published,
     }
     if against_random:
-        chance, chance_margin = _episode_mean(folder / "random.json", lambda: random_returns(row.env))
+        chance, chance_margin = mean_and_margin(
+            np.asarray(random_returns(jaxpg.make_env(row.env), jax.random.key(FIRST_SEED), RANDOM_EPISODES))
+        )
         cells["Random"] = _with_margin(chance, chance_margin)
         cells["Beats it"] = "yes" if mean - margin > chance + chance_margin else "no"
     return cells

@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--runs", type=Path, default="results", help="where a new folder of runs goes")
     args = parser.parse_args(argv)
 
-    changes = {"num_seeds": args.seeds, "eval_every": 0}
+    changes = {"seed": common.FIRST_SEED, "num_seeds": args.seeds, "eval_every": 0}
     changes |= {"total_steps": args.total_steps} if args.total_steps else {}
     configs = [jaxpg.preset(env, algo).replace(**changes) for env in args.envs for algo in args.algos]
     jaxpg.configure(configs[0])

@@ -15,6 +15,10 @@ from matplotlib.figure import Figure
 
 import jaxpg
 from jaxpg.runs import figures
+from jaxpg.runs.folder import RunFolder
+
+FIRST_SEED = 1000
+"""The presets were tuned on seeds below 100."""
 
 OLD_LOGITS = np.array([[0.2, -0.1], [0.0, 0.5], [-0.3, 0.4]])
 NEW_LOGITS = np.array([[-0.2, 0.3], [-0.1, 0.9], [0.0, 0.2]])
@@ -45,6 +49,16 @@ def count(least: int = 1) -> Callable[[str], int]:
         return int(value)
 
     return whole_number
+
+
+def trained(config: jaxpg.Config, runs: Path, name: str) -> RunFolder:
+    """The finished run of `config`, under `runs`, where a call of the same size may have begun it."""
+    folder = runs / f"{config.num_seeds}x{config.total_steps}" / name
+    if folder.exists():
+        jaxpg.resume(folder, progress=True)
+    else:
+        jaxpg.train(config, folder, progress=True)
+    return RunFolder.open(folder)
 
 
 def report(figure: Figure, rows: Sequence[dict[str, Any]], out: Path) -> None:

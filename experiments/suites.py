@@ -9,15 +9,13 @@ from typing import Any
 
 import common
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from matplotlib.axes import Axes
 
 import jaxpg
 from jaxpg.envs.base import Environment, Transition, Varied
-from jaxpg.envs.spaces import MASK_KEY, Box, entries, policy_size
-from jaxpg.envs.vector import Envs, VectorEnv
+from jaxpg.envs.chance import random_returns
 from jaxpg.runs import figures
 from jaxpg.runs.curves import group_members
 from jaxpg.runs.folder import RunFolder
@@ -28,8 +26,6 @@ TASKS = {
     "jumanji": "jumanji/Game2048-v1",
     "craftax": "craftax/Craftax-Classic-Symbolic-v1",
 }
-FIRST_SEED = {"playground": 3}
-"""Otherwise 0. Earlier seeds were used to choose that preset."""
 RANDOM_EPISODES = 64
 
 
@@ -50,35 +46,6 @@ class Referee(Environment):
         )
 
 
-def random_return(env: Environment) -> float:
-    """The mean return of uniformly random legal actions."""
-    vector, space = VectorEnv(env, {}), env.action_space
-    shape = RANDOM_EPISODES, policy_size(space)
-
-    def act(key: Array, envs: Envs) -> Array:
-        if isinstance(space, Box):
-            return jax.random.uniform(key, shape, minval=jnp.array(space.low), maxval=jnp.array(space.high))
-        return (
-            jax.random.uniform(key, shape, minval=1, maxval=2) * entries(envs.obs).get(MASK_KEY, 1)
-        ).argmax(1)
-
-    @jax.jit
-    def play(start_key: Array, key: Array) -> Array:
-        starts = vector.starts(jax.random.split(start_key, RANDOM_EPISODES), {})
-
-        def step(carry: tuple[Array, Envs, Array, Array]) -> tuple[Array, Envs, Array, Array]:
-            key, envs, playing, returns = carry
-            keys = jax.random.split(key, RANDOM_EPISODES + 2)
-            envs, outcome = vector.step(keys[2:], envs, act(keys[1], envs), starts)
-            return keys[0], envs, playing & ~envs.episode_start, returns + playing * outcome.reward
-
-        envs = vector.begin(starts, {})
-        first = key, envs, envs.episode_start, envs.episode_return
-        return jax.lax.while_loop(lambda carry: carry[2].any(), step, first)[3].mean()
-
-    return float(play(*jax.random.split(jax.random.key(0))))
-
-
 def count_actions(run: RunFolder, legal: bool) -> int:
     """Over the final evaluation's episodes of every member, with sampled actions."""
     config = run.config()
@@ -87,20 +54,11 @@ def count_actions(run: RunFolder, legal: bool) -> int:
     return int(sum(jaxpg.evaluate(run.path, member, env=referee, sample=True).sum() for member in members))
 
 
-def trained(config: jaxpg.Config, folder: Path) -> RunFolder:
-    """The finished run of `config` in `folder`, where an earlier call may have begun it."""
-    if folder.exists():
-        jaxpg.resume(folder, progress=True)
-    else:
-        jaxpg.train(config, folder, progress=True)
-    return RunFolder.open(folder)
-
-
 def show(axes: Axes, run: RunFolder) -> dict[str, Any]:
     """Draw the run's curve over the random policy's return, and give its row of the table."""
     config, summary = run.config(), run.summary()
     assert summary is not None
-    chance = random_return(jaxpg.make_env(config.env))
+    chance = float(random_returns(jaxpg.make_env(config.env), jax.random.key(0), RANDOM_EPISODES).mean())
     (group,) = group_members(run.rows(), [member.settings for member in config.members()])
     figures.curve(axes, *group.scores("episode_return"), "PPO, training episodes")
     axes.axhline(chance, color="0.4", linestyle="--", linewidth=1, label="random legal actions")
@@ -136,9 +94,9 @@ def main() -> None:
     rows = []
     for suite, axes in zip(args.suites, grid, strict=False):
         config = jaxpg.preset(TASKS[suite]).replace(
-            seed=FIRST_SEED.get(suite, 0), num_seeds=args.seeds, devices=1, total_steps=args.total_steps
+            seed=common.FIRST_SEED, num_seeds=args.seeds, devices=1, total_steps=args.total_steps
         )
-        rows.append(show(axes, trained(config, args.runs / f"{suite}-{args.seeds}x{config.total_steps}")))
+        rows.append(show(axes, common.trained(config, args.runs, suite)))
     for unused in grid[len(rows) :]:
         unused.remove()
     figures.legend(figure)

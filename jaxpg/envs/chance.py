@@ -1,0 +1,44 @@
+"""What uniformly random legal actions earn: the baseline that a trained policy has to beat."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxpg.envs.base import Environment
+from jaxpg.envs.spaces import MASK_KEY, ActionSpace, Box, Discrete, Observation, entries, policy_size
+from jaxpg.envs.vector import VectorEnv
+
+
+def random_action(space: ActionSpace, key: Array, obs: Observation) -> Array:
+    """One action, uniform over those that `obs` allows. A box needs finite bounds."""
+    if isinstance(space, Box):
+        low, high = jnp.array(space.low), jnp.array(space.high)
+        return jax.random.uniform(key, low.shape, minval=low, maxval=high).reshape(space.shape)
+    legal = jnp.ravel(entries(obs).get(MASK_KEY, True))
+    scores = jnp.where(legal, jax.random.uniform(key, (policy_size(space),)), -1)
+    if isinstance(space, Discrete):
+        return scores.argmax()
+    return jnp.stack([part.argmax() for part in lax.split(scores, space.sizes)])
+
+
+@functools.partial(jax.jit, static_argnames=("env", "episodes"))
+def random_returns(env: Environment, key: Array, episodes: int) -> Array:
+    """The returns of that many whole episodes."""
+    vector = VectorEnv(env, {})
+    start_key, play_key = jax.random.split(key)
+    starts = vector.starts(jax.random.split(start_key, episodes), {})
+
+    def step(carried: tuple[Any, ...]) -> tuple[Any, ...]:
+        time, envs, playing, returns = carried
+        step_keys, action_keys = jax.random.split(jax.random.fold_in(play_key, time), (2, episodes))
+        actions = jax.vmap(random_action, (None, 0, 0))(env.action_space, action_keys, envs.obs)
+        envs, outcome = vector.step(step_keys, envs, actions, starts)
+        returns = jnp.where(playing, outcome.episode_return, returns)
+        return time + 1, envs, playing & ~envs.episode_start, returns
+
+    envs = vector.begin(starts, {})
+    first = 0, envs, envs.episode_start, envs.episode_return
+    return lax.while_loop(lambda carried: carried[2].any(), step, first)[3]

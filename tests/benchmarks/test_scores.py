@@ -1,0 +1,29 @@
+"""The score table can be continued, and reports a miss as a miss."""
+
+import pytest
+
+import jaxpg
+from benchmarks import scores
+
+TINY = {"total_steps": 64, "num_envs": 4, "rollout_length": 8, "hidden_sizes": (), "eval_episodes": 8}
+
+
+def test_every_row_has_settings_and_a_folder_of_its_own():
+    rows = [row for table in scores.TABLES.values() for row in table]
+    assert len({row.name for row in rows}) == len(rows)
+    assert all(row.config().eval_episodes >= 256 for row in rows)
+
+
+def test_the_margin_is_students():
+    # Two samples have a standard error of half their gap, and t(0.975, 1) is 12.706.
+    assert scores.mean_and_margin([1, 3]) == pytest.approx((2, 12.706), abs=1e-3)
+
+
+def test_a_finished_row_is_read_again_unless_its_settings_changed(tmp_path, monkeypatch):
+    row = scores.Row("CartPole-v1", 2, changes=TINY, target=495)
+    cells = scores.measure(row, tmp_path, against_random=False)
+    assert cells["Target"] == "495, missed"
+    monkeypatch.setattr(jaxpg, "train", None)
+    assert scores.measure(row, tmp_path, against_random=False) == cells
+    with pytest.raises(jaxpg.InputError, match="other settings"):
+        scores.measure(row._replace(seeds=3), tmp_path, against_random=False)
