@@ -79,6 +79,10 @@ TABLES = {
     "others": [Row(env, 1) for env in _OTHERS],
     "ablations": [
         Row("MountainCar-v0", 5, changes={"noise_correlation": 0.0}),
+        Row("MountainCarContinuous-v0", 5, changes={"noise_correlation": 0.0}),
+        Row("MountainCar-v0", 5, changes={"stagger_starts": False}),
+        Row("Pendulum-v1", 5, "ppo-accelerator"),
+        Row("Pendulum-v1", 5, "ppo-accelerator", changes={"stagger_starts": False}),
         Row("Pendulum-v1", 3, "a2c", changes={"activation": "tanh", "layer_norm": False}),
     ],
 }  # fmt: skip
