@@ -21,7 +21,8 @@ def flops_per_step(epochs: int, sizes: tuple[int, ...] = (4, 64, 64), outputs: i
 
 def main() -> None:
     wide = WORKLOADS["wide"]
-    product_seconds = wide.batch_size / harness.run_jaxpg(wide.settings())["steps_per_second"]
+    rate = statistics.median(harness.run_jaxpg(wide.settings())["steps_per_second"] for _ in range(3))
+    product_seconds = wide.batch_size / rate
     config = jaxpg.Config(**wide.settings())
     jaxpg.configure(config)
     import jax

@@ -74,14 +74,15 @@ TABLES = {
         Row("SpaceInvaders-MinAtar", 3, target=170, published="131 (gymnax), 170 (PureJaxRL), 154.7 (PQN)"),
     ],
     "accelerator": [
-        Row(env, 1, "ppo-accelerator") for env in ("CartPole-v1", "Pendulum-v1", "Breakout-MinAtar")
+        Row("CartPole-v1", 1, "ppo-accelerator"),
+        Row("Pendulum-v1", 5, "ppo-accelerator"),
+        Row("Breakout-MinAtar", 1, "ppo-accelerator"),
     ],
     "others": [Row(env, 1) for env in _OTHERS],
     "ablations": [
         Row("MountainCar-v0", 5, changes={"noise_correlation": 0.0}),
         Row("MountainCarContinuous-v0", 5, changes={"noise_correlation": 0.0}),
         Row("MountainCar-v0", 5, changes={"stagger_starts": False}),
-        Row("Pendulum-v1", 5, "ppo-accelerator"),
         Row("Pendulum-v1", 5, "ppo-accelerator", changes={"stagger_starts": False}),
         Row("Pendulum-v1", 3, "a2c", changes={"activation": "tanh", "layer_norm": False}),
     ],

@@ -15,6 +15,7 @@ from benchmarks.workloads import Workload
 
 # rejax's time is nearly all imports and compilation: these settings train for about half a second.
 _REJAX = Workload("CartPole-v1", 32, 32, 4, steps=65536, learning_rate=2e-3)
+_REJAX_NETWORK = {"activation": "tanh", "hidden_layer_sizes": (32,)}
 _TARGET = 475
 
 
@@ -24,7 +25,7 @@ def rejax_to_a_policy(seed: int) -> None:
 
     from benchmarks.peers import rejax_ppo
 
-    ppo = rejax_ppo(_REJAX, normalize_rewards=True)
+    ppo = rejax_ppo(_REJAX, normalize_rewards=True, agent_kwargs=_REJAX_NETWORK)
 
     def train_and_score(key: jax.Array) -> jax.Array:
         state = ppo.train(key)[0]
