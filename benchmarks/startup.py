@@ -14,7 +14,7 @@ from benchmarks import harness
 from benchmarks.workloads import Workload
 
 # rejax's time is nearly all imports and compilation: these settings train for about half a second.
-_REJAX = Workload("CartPole-v1", 32, 32, 4, steps=65536, learning_rate=2e-3)
+_REJAX = Workload("CartPole-v1", 32, 32, 4, steps=131072, learning_rate=1e-2)
 _REJAX_NETWORK = {"activation": "tanh", "hidden_layer_sizes": (32,)}
 _TARGET = 475
 
