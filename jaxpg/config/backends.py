@@ -33,6 +33,8 @@ TUNING = {
             "--xla_cpu_prefer_vector_width=512",
             # A loop that touches less than this, such as a narrow rollout, becomes one kernel.
             "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=262144",
+            # Without it, a loop copies the parameters or the environments' state in every turn.
+            "--xla_cpu_copy_insertion_use_region_analysis=true",
         ),
         run_once_options=(("xla_backend_optimization_level", 0), ("xla_cpu_parallel_codegen_split_count", 1)),
     ),
