@@ -56,7 +56,7 @@ class HostCollector(Collector):
     def begin(self, keys: Array, varied: Varied, correlated: bool) -> Actors:
         size = self.settings.num_envs
         deadline = jnp.full(size, self._task.env.time_limit, jnp.int32)  # of the first episodes
-        envs = Envs((), jnp.uint32(NOT_RUNNING), {}, (), deadline, ())  # type: ignore[arg-type]
+        envs = Envs((), jnp.uint32(NOT_RUNNING), varied, (), deadline, ())  # type: ignore[arg-type]
         return Actors(envs, self._first_carry(size), self.no_noise() if correlated else None)
 
     def first_moments(self, obs: Observation) -> ObsMoments:
@@ -69,6 +69,7 @@ class HostCollector(Collector):
         length = self.settings.rollout_length
         step, seeds, drawn = self._randomness(behaviour, actors, np.int32(0))
         number, episodes, are_fresh = self._task.go_on_with(int(actors.envs.state), self.settings.num_envs)
+        episodes.varied = jax.device_get(dict(actors.envs.varied))
         if are_fresh:
             episodes.begin(np.asarray(seeds), cuts=np.asarray(actors.envs.deadline))
             if any(moments.count == 0 for moments in behaviour.obs_moments.values()):

@@ -109,20 +109,21 @@ def reset(
     """
     size, made = int(Count(1, 2**24)("num_envs", num_envs)), _made(env)
     keys, numbers = streams_of(as_key(key)), jnp.arange(size, dtype=jnp.int32)
-    check_names(made.params, varied or {})
-    if isinstance(made, HostEnvironment):
-        refuse_tracers(made.label, key)
-        if varied or made.num_envs not in (None, size):
-            raise InputError(
-                f"{made.label} steps on the host: leave out varied, and give a vector's own num_envs"
-            )
-        episodes = HostTask(TaskSettings(), made, dict.fromkeys(info_names(made), "last")).open(size)
-        episodes.begin(np.asarray(seeds_of(keys[Stream.FIRST_START], numbers)))
-        return RolloutState(episodes.envs._replace(state=episodes), carry)
+    if varied:
+        check_names(made.params, varied)
     each = {
         name: jnp.broadcast_to(jnp.asarray(value), (size, *np.shape(made.params[name])))
         for name, value in (varied or {}).items()
     }
+    if isinstance(made, HostEnvironment):
+        refuse_tracers(made.label, (key, each))
+        if made.num_envs not in (None, size):
+            raise InputError(f"num_envs is {size}, but {made.label} is a vector of {made.num_envs}")
+        made.check_varied({name: (values.min().item(), values.max().item()) for name, values in each.items()})
+        episodes = HostTask(TaskSettings(), made, dict.fromkeys(info_names(made), "last")).open(size)
+        episodes.varied = jax.device_get(each)
+        episodes.begin(np.asarray(seeds_of(keys[Stream.FIRST_START], numbers)))
+        return RolloutState(episodes.envs._replace(state=episodes), carry)
     return begin(_vector(made, each), keys, numbers, each)._replace(carry=carry)
 
 

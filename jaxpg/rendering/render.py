@@ -197,7 +197,7 @@ def play(
 def _redrawn(env: Environment, state: EnvState) -> Varied:
     """The parameters that a wrapper drew for this episode, and keeps in its state."""
     while isinstance(env, Wrapper):
-        if isinstance(env, Redrawn):
+        if isinstance(env, Redrawn) and isinstance(state, Wrapped):  # one on the host has no state here
             return state.own
         env, state = env.inner, state.inner if isinstance(state, Wrapped) else state
     return {}

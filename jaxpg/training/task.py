@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from jaxpg.config.settings import Config
 from jaxpg.envs.base import Environment
 from jaxpg.envs.effects import refuse_without_effect
-from jaxpg.envs.host.environment import HostEnvironment, only_the_limit
+from jaxpg.envs.host.environment import HostEnvironment
 from jaxpg.envs.host.task import HostTask
 from jaxpg.envs.params import shared_params
 from jaxpg.envs.suites.gymnax import GymnaxEnvironment
@@ -23,13 +23,13 @@ def make_task(
 ) -> VectorEnv:
     """`env` as `config` has it played. The parameters in `fixed` are neither drawn nor traced."""
     _check_agents(config, env)
+    traced = {name: values for name, values in config.traced_env_params().items() if name not in fixed}
     if isinstance(env, HostEnvironment):
         _check_host(config, env)
-        return HostTask(config, env, kept_info or {})
+        return HostTask(config, env, kept_info or {}, traced, fixed)
     if config.env_workers != "auto":
         raise InputError("env_workers has no effect with an environment in JAX; devices sets the cores")
     central = any(key.partition(".")[0] == WORLD_STATE for key in config.critic_keys)
-    traced = {name: values for name, values in config.traced_env_params().items() if name not in fixed}
     task = with_wrappers(
         config, seated(env, config.agent_id, central), kept_info or {}, shared_params(env, traced), fixed
     )
@@ -94,7 +94,6 @@ def _check_agents(config: Config, env: Environment) -> None:
 
 
 def _check_host(config: Config, host: HostEnvironment) -> None:
-    only_the_limit(host.label, config.env_ranges | config.traced_env_params())
     if config.reset_pool:
         raise InputError(f"reset_pool cannot go with {host.label}, which steps on the host and resets itself")
     if config.env_workers != "auto" and not host.takes_workers:

@@ -145,3 +145,35 @@ def _switches(masks):
     if isinstance(masks, dict):
         return spaces.Dict({name: _switches(mask) for name, mask in masks.items()})
     return spaces.MultiBinary(len(masks))
+
+
+class Dial(gymnasium.Env):
+    """Shows its pay, its weight, its offset and a random start. Two steps pay the pay and the offset."""
+
+    action_space, offset, jackpot = spaces.Discrete(2), 0.0, 100.0
+
+    def __init__(self, pay=1.0, padding=0, unused=0.0, windy=False):
+        self.pay, self.padding, self.unused, self.windy = pay, padding, unused, windy
+        self.mass, self.wind, self.start = 1.0, 1.0, 0.0
+        self.weight = 10 * self.mass
+        self.observation_space = spaces.Box(-np.inf, np.inf, (4 + padding,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if self.pay < 0:
+            raise ValueError("nobody pays to work")
+        self.start, self.time = self.np_random.random(), 0
+        return self._obs(), {}
+
+    def step(self, action):
+        self.time += 1
+        reward = self.pay + self.offset - (self.wind if self.windy else 0)
+        reward += self.jackpot if self.start == 0.5 else 0
+        return self._obs(), reward, self.time == 2, False, {"weight": self.weight}
+
+    def _obs(self):
+        return np.float32([self.pay, self.weight, self.offset, self.start, *[0] * self.padding])
+
+
+def dial(**options):
+    return gymnasium.wrappers.TimeLimit(Dial(**options), 2)

@@ -15,7 +15,6 @@ from jaxpg.envs.check.replay import Recording, Reference, first_difference, repl
 from jaxpg.envs.check.subject import Finding
 from jaxpg.envs.host.adapting import Single
 from jaxpg.envs.host.environment import HostEnvironment, NoWorkers, as_observation, random_actions, repeats
-from jaxpg.envs.host.parcels import Template
 from jaxpg.envs.host.pool import Entries, EnvFailure, Stepped, calling
 from jaxpg.envs.host.task import HostTask
 from jaxpg.envs.host.values import rows_of
@@ -95,10 +94,10 @@ def check_against_plain_loop(env: Single) -> Iterator[tuple[str, str, str]]:
         recorded = _record(env, workers=1)
     first = at(recorded, np.s_[:, :1])
     # The copies of a built environment differ by generators that the seed of a reset does not reach.
-    if first_difference(*(_replay(env, first, [_new(env, number)]) for number in range(2))):
+    if first_difference(*(_replay(env, first, [env.make(number)]) for number in range(2))):
         yield "seed", "error", UNSEEDED
         return
-    instances = [env.original or _new(env, 0), *(_new(env, number) for number in range(1, _ENVS))]
+    instances = [env.original or env.make(0), *(env.make(number) for number in range(1, _ENVS))]
     if difference := first_difference(recorded, _replay(env, recorded, instances)):
         yield "reading", "error", f"{difference} in a plain loop; do its instances share anything?"
     elif _starts_ignore_the_seed(env):
@@ -141,17 +140,13 @@ def _replay(env: Single, recorded: Recording, instances: list[gymnasium.Env]) ->
 
 def _starts_ignore_the_seed(env: Single) -> bool:
     def starts(number: int) -> list[bytes]:
-        with _using(env, instance := _new(env, number)):
+        with _using(env, instance := env.make(number)):
             seeds = [number, *[None] * _STARTS]
             each = [_read(env, instance.reset(seed=seed)[0]) for seed in seeds]
         return [b"".join(leaf.tobytes() for leaf in jax.tree.leaves(obs)) for obs in each]
 
     first = starts(0)
     return len(set(first)) > 1 and all(starts(number) == first for number in range(1, _ENVS))
-
-
-def _new(env: Single, number: int) -> gymnasium.Env:
-    return env.make(number) if isinstance(env.make, Template) else env.make()
 
 
 @contextlib.contextmanager

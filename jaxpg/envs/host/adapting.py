@@ -5,7 +5,7 @@ import copy
 import functools
 import multiprocessing
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -15,16 +15,19 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from jaxpg.envs.host.copies import Copies, first_observation
+from jaxpg.envs.host.effects import refuse_if_worked_from, refuse_without_effect
 from jaxpg.envs.host.environment import HostEnvironment, NoWorkers, asked_limit, random_steps, repeats
-from jaxpg.envs.host.limits import Declared, check_wrappers, declared_limit, is_ale, layers_of
+from jaxpg.envs.host.limits import Declared, check_wrappers, declared_limit, is_ale
 from jaxpg.envs.host.parcels import Parcel, Template, refers_to
-from jaxpg.envs.host.pool import EnvFailure, Pool
+from jaxpg.envs.host.pool import EnvFailure, Pool, calling, layers_of, refusing_failures
+from jaxpg.envs.host.recipes import Recipe
 from jaxpg.envs.host.spawning import without_forks
 from jaxpg.envs.host.values import Reader, rows_of
 from jaxpg.envs.host.vectors import EnvPool, Lockstep, autoreset_mode
 from jaxpg.envs.host.workers import Workers
+from jaxpg.envs.params import LIMIT, check_names, checked_params
 from jaxpg.errors import InputError, describe
-from jaxpg.types import Values
+from jaxpg.types import Value, Values
 
 _COMPARED_STEPS, _PATIENCE_SECONDS = 32, 2
 
@@ -39,7 +42,7 @@ class Single(HostEnvironment):
     """Copies of `env` from `make`, or from `make_to_draw` for a replay.
 
     Attributes:
-        original: The user's own object, where they gave one.
+        original: The user's own object, where they gave one and no parameter changes it.
     """
 
     takes_workers = workers_are_processes = True
@@ -53,15 +56,82 @@ class Single(HostEnvironment):
         params: Values,
         make_to_draw: Callable[[], gymnasium.Env] | None = None,
     ) -> None:
-        check_wrappers(label, env)
-        super().__init__(label, env, Reader(env.observation_space, first_observation(env, 0)))
-        self.draws_with_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
-        self.make, self._make_to_draw, self._workers_agree = make, make_to_draw or make, False
-        self._try_out(Copies(lambda: env, self.reader, self.action_form, ()), declared_limit(env), params)
+        self.label, self.make, self._workers_agree = label, Recipe(make), False
+        self._make_to_draw = make_to_draw or make
+        fixed = {name: value for name, value in params.items() if name != LIMIT}
+        with contextlib.ExitStack() as afterwards:
+            if fixed:
+                self.make = self.make.with_fixed(self._checked(fixed))
+                env = afterwards.enter_context(contextlib.closing(self.make(0)))
+            self._read_spaces(env)
+            self.draws_with_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
+            limit = {name: params[name] for name in params.keys() - fixed.keys()}
+            self._try_out(self._copies(Recipe(lambda: env), ())(), declared_limit(env), limit)
+        for name, value in self.make.fixed.items():
+            refuse_if_worked_from(self, name)
+            refuse_without_effect(self, name, [value], {})
+
+    @property
+    def params(self) -> Values:  # type: ignore[override]
+        return self._defaults() | self.make.fixed | {LIMIT: self.time_limit}
+
+    def check_varied(self, listed: Mapping[str, Sequence[Value]]) -> None:
+        if LIMIT in listed:
+            raise InputError(f"{LIMIT} cannot vary: the time limit sizes buffers")
+        each = {}
+        for name, values in listed.items():
+            check_names(self.params, [name])
+            refuse_if_worked_from(self, name)
+            if isinstance(default := self.params[name], str) or np.asarray(default).dtype == bool:
+                raise InputError(f"environment parameter {name} is {default!r}; only numbers can vary")
+            each[name] = [self._checked({name: value})[name] for value in sorted(set(values))]
+            for value in each[name]:
+                self._refuse_other_spaces(name, value)
+        largest = {name: values[-1] for name, values in each.items() if values}
+        for name, values in each.items():
+            refuse_without_effect(self, name, values, largest)
+
+    def variant(self, values: Values) -> Pool:
+        """A pool in this process, of environments with these parameters."""
+        return self._copies(self.make.with_fixed(values), ())()
+
+    def _read_spaces(self, env: gymnasium.Env) -> None:
+        check_wrappers(self.label, env)
+        super().__init__(self.label, env, Reader(env.observation_space, first_observation(env, 0)))
+
+    def _copies(self, make: Recipe, info: Sequence[str] | None) -> Callable[[], Copies]:
+        return functools.partial(Copies, make, self.reader, self.action_form, info)
+
+    def _defaults(self) -> dict[str, Value]:
+        return {name: parameter.default for name, parameter in self.make.parameters.items()}
+
+    def _checked(self, values: Values) -> dict[str, Value]:
+        """`values` like their defaults, and in NumPy's arrays, since a worker has no JAX."""
+        checked = checked_params(self._defaults() | {LIMIT: 1}, values)
+        return {name: np.asarray(new) if hasattr(new, "shape") else new for name, new in checked.items()}
+
+    def _refuse_other_spaces(self, name: str, value: Value) -> None:
+        """A policy has one space of each kind. Only the bounds of its actions may be the wider."""
+        variant, where = copy.copy(self), f"with {name} = {value}"
+        with (
+            refusing_failures(f"{self.label} {where}"),
+            calling("constructor"),
+            contextlib.closing(self.make(0, {name: value})) as env,
+        ):
+            variant._read_spaces(env)
+        if not self.action_space.covers(variant.action_space):
+            raise InputError(
+                f"{where} the actions are {variant.action_space}, but the policy's are "
+                f"{self.action_space}; also give env_params the {name} whose bounds are widest"
+            )
+        if variant._layout() != self._layout():
+            raise InputError(f"{where} {self.label} has observations of another shape, so {name} cannot vary")
+
+    def _layout(self) -> object:
+        return self.reader.leaves, self.obs_categories, self.obs_starts
 
     def pool(self, size: int, info: Sequence[str] | None = (), workers: int = 1, draws: bool = False) -> Pool:
-        make = self._make_to_draw if draws else self.make
-        copies = functools.partial(Copies, make, self.reader, self.action_form, info)
+        copies = self._copies(Recipe(self._make_to_draw, self.make.fixed) if draws else self.make, info)
         if min(workers, size) == 1:
             return copies()
         if multiprocessing.current_process().daemon:
@@ -159,7 +229,7 @@ def adapt(env: Any, make: Callable[[], Any] | None, params: Values, label: str) 
             return Single(label, env, make, params)
         template = template_of(env, label)
         single = Single(label, afterwards.enter_context(template(0)), template, params)
-        single.original = env
+        single.original = None if single.make.fixed else env
         return single
 
 

@@ -1,32 +1,31 @@
 """Copies of one Gymnasium environment, stepped one after another."""
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 
 import gymnasium
 import numpy as np
 
-from jaxpg.envs.host.parcels import Template
 from jaxpg.envs.host.pool import Entries, EnvFailure, EnvOrVector, Stepped, calling
+from jaxpg.envs.host.recipes import Recipe
 from jaxpg.envs.host.spawning import without_forks
-from jaxpg.envs.host.values import ActionForm, Reader, info_columns
+from jaxpg.envs.host.values import ActionForm, Reader, info_columns, rows_of
 from jaxpg.errors import NOT_THE_USERS
-from jaxpg.types import Action, PyTree
+from jaxpg.types import Action, PyTree, Values
 
 
 class Copies:
-    """A `Pool` of what `make` gives. Each is built when it is first reset."""
+    """A `Pool` of what `make` gives. Each is built when it is first reset, or when its parameters need it."""
 
-    def __init__(
-        self, make: Callable[[], gymnasium.Env], reader: Reader, form: ActionForm, info: Sequence[str] | None
-    ) -> None:
+    def __init__(self, make: Recipe, reader: Reader, form: ActionForm, info: Sequence[str] | None) -> None:
         self._make, self._reader, self._form, self._info = make, reader, form, info
         self._envs: dict[int, gymnasium.Env] = {}
+        self._varied: dict[int, Values] = {}
+        self._later_seeds: dict[int, np.random.Generator] = {}
+        """For one that is built again, and so loses its own random stream."""
 
-    def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Entries:
-        pairs = list(zip(rows.tolist(), [None] * len(rows) if seeds is None else seeds.tolist(), strict=True))
-        envs = [self._envs[row] if row in self._envs else self._add(row, seed) for row, seed in pairs]
-        return self._reader.from_each(list(map(first_observation, envs, (seed for _, seed in pairs))))
+    def reset(self, rows: np.ndarray, seeds: np.ndarray | None, varied: Entries | None = None) -> Entries:
+        return self._reader.from_each([first_observation(*each) for each in self._ready(rows, seeds, varied)])
 
     def step(self, rows: np.ndarray, actions: Action) -> Stepped:
         envs = [self._envs[row] for row in rows.tolist()]
@@ -52,16 +51,38 @@ class Copies:
         while self._envs:
             self._envs.popitem()[1].close()
 
+    def _ready(
+        self, rows: np.ndarray, seeds: np.ndarray | None, varied: Entries | None
+    ) -> Iterator[tuple[gymnasium.Env, int | None]]:
+        """Each environment with its parameters, and the seed to reset it with."""
+        for at, row in enumerate(rows.tolist()):
+            seed, values = None if seeds is None else int(seeds[at]), rows_of(varied or {}, at)
+            if values and seed is not None:
+                self._later_seeds[row] = np.random.default_rng([seed, 1])
+            if values and row in self._envs and not self._takes(row, values):
+                self._envs.pop(row).close()
+                seed = int(self._later_seeds[row].integers(2**30)) if seed is None else seed
+            if row not in self._envs:
+                self._add(row, seed, values)
+            self._varied[row] = values
+            yield self._envs[row], seed
+
+    def _takes(self, row: int, values: Values) -> bool:
+        """Give `values` to that environment, if it need not be built again for them."""
+        before = self._varied[row]
+        changed = {name: new for name, new in values.items() if not np.array_equal(new, before[name])}
+        with calling("attribute"):
+            return self._make.changes(self._envs[row], changed)
+
     @without_forks()
-    def _add(self, row: int, seed: int | None) -> gymnasium.Env:
+    def _add(self, row: int, seed: int | None, values: Values) -> None:
         with calling("constructor"):
-            env = self._make(seed) if isinstance(self._make, Template) else self._make()
+            env = self._make(seed, values)
         if any(env.unwrapped is other.unwrapped for other in self._envs.values()):
             raise EnvFailure(
                 "the environment's function gave the same object twice; build a new one each time"
             )
         self._envs[row] = env
-        return env
 
 
 def first_observation(env: EnvOrVector, seed: int | None) -> PyTree:

@@ -19,7 +19,7 @@ from jaxpg.envs.params import LIMIT, checked_params
 from jaxpg.errors import InputError
 from jaxpg.spaces import declared
 from jaxpg.spaces.base import ActionSpace
-from jaxpg.types import Action, EnvState, Observation, Values
+from jaxpg.types import Action, EnvState, Observation, Value, Values
 
 RandomStep: TypeAlias = tuple[Entries, Stepped]
 """The observations that actions were chosen from, and what those led to."""
@@ -95,7 +95,14 @@ class HostEnvironment(Environment):
         asked, trial = asked_limit(self.label, params), itertools.chain([next(steps)], steps)
         self.limits = limits_of(self.label, limit, asked, not self.in_lockstep, trial)
         self.time_limit = self.limits.expected
-        self.params = {LIMIT: self.time_limit}
+
+    @property
+    def params(self) -> Values:  # type: ignore[override]
+        return {LIMIT: self.time_limit}
+
+    def check_varied(self, listed: Mapping[str, Sequence[Value]]) -> None:
+        """Refuse the parameters that cannot vary over the values that are `listed` for them."""
+        only_the_limit(self.label, listed)
 
     @abstractmethod
     def pool(self, size: int, info: Sequence[str] | None = (), workers: int = 1, draws: bool = False) -> Pool:
@@ -121,7 +128,8 @@ def only_the_limit(label: str, params: Values) -> Values:
     """`params`, unless they name anything else."""
     if others := params.keys() - {LIMIT}:
         raise InputError(
-            f"{label} has no parameter but {LIMIT}; give {min(others)} to its constructor, in env_options"
+            f"{label} comes as a vector, which has no parameter but {LIMIT}; give {min(others)} to its "
+            "constructor, in env_options, or give one Gymnasium environment in place of the vector"
         )
     return params
 

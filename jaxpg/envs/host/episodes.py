@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from jaxpg.envs.host.environment import as_observation
-from jaxpg.envs.host.pool import Pool, with_rows
+from jaxpg.envs.host.pool import Entries, Pool, with_rows
 from jaxpg.envs.host.values import rows_of
 from jaxpg.envs.settings import INFO_PREFIX, STEP_PREFIX
 from jaxpg.envs.vector import Envs, Outcome
@@ -39,6 +39,7 @@ class Episodes:
         obs: What the next actions are chosen from. Each step makes new arrays of this and of `time`.
         time: The actions taken in each episode.
         idle: The environments whose last step only reset them, and is nothing to learn from.
+        varied: Each environment's values of the parameters that vary, which it takes at its next reset.
     """
 
     def __init__(self, task: "HostTask", pool: Pool, size: int) -> None:
@@ -52,6 +53,9 @@ class Episodes:
         self._of_step = _InfoTotals(task.step_summaries, size, STEP_PREFIX)
         self.time, self.idle = np.zeros(size, np.int32), np.zeros(size, bool)
         self.obs: Observation = None
+        self.varied: Entries = {}
+        self._seeds, self._begun = np.zeros((2, size), np.uint32)
+        """Each environment's latest seed, and the episodes since. They are what its redraws depend on."""
 
     @property
     def envs(self) -> Envs:
@@ -135,7 +139,13 @@ class Episodes:
         return ~sound
 
     def _restart(self, rows: np.ndarray, seeds: np.ndarray | None = None) -> None:
-        self._frame = with_rows(self._frame, rows, self.pool.reset(rows, seeds))
+        varied = self.varied
+        if self.task.redrawn:
+            self._begun[rows] += 1
+            if seeds is not None:
+                self._seeds[rows], self._begun[rows] = seeds, 0
+            varied = varied | self.task.redraw(self._seeds, self._begun)
+        self._frame = with_rows(self._frame, rows, self.pool.reset(rows, seeds, rows_of(varied, rows)))
         self._start_from_frame(rows)
 
     def _start_from_frame(self, rows: np.ndarray) -> None:

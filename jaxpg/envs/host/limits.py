@@ -9,7 +9,7 @@ from typing import NamedTuple
 import gymnasium
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
-from jaxpg.envs.host.pool import EnvOrVector, Stepped
+from jaxpg.envs.host.pool import EnvOrVector, Stepped, layers_of
 from jaxpg.envs.params import LIMIT
 from jaxpg.errors import InputError
 
@@ -81,11 +81,6 @@ def _has_its_own(label: str, asked: int, own: int) -> InputError:
         f"{LIMIT} is {asked}, but {label} truncates its own episodes at step {own}; "
         "build it with the limit that you want"
     )
-
-
-def layers_of(env: EnvOrVector) -> list[EnvOrVector]:
-    """`env` and all that it wraps, from the outside in."""
-    return [env, *(layers_of(env.env) if isinstance(env, gymnasium.Wrapper | VectorWrapper) else ())]
 
 
 def check_wrappers(label: str, env: EnvOrVector) -> None:

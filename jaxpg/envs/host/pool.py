@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import gymnasium
 import numpy as np
+from gymnasium.vector import VectorWrapper
 
 from jaxpg.errors import InputError, RunError, describe
 from jaxpg.types import Action
@@ -36,8 +37,11 @@ class Stepped(NamedTuple):
 class Pool(Protocol):
     """Environments side by side. `rows` are the numbers of those that a call is for, in rising order."""
 
-    def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Entries:
-        """Their first observations. Without `seeds`, each goes on with its own random stream."""
+    def reset(self, rows: np.ndarray, seeds: np.ndarray | None, varied: Entries | None = None) -> Entries:
+        """Their first observations. Without `seeds`, each goes on with its own random stream.
+
+        `varied` has each one's values of the parameters that vary. A vector has no such parameters.
+        """
 
     def step(self, rows: np.ndarray, actions: Action) -> Stepped: ...
 
@@ -45,6 +49,11 @@ class Pool(Protocol):
         """The picture of environment 0."""
 
     def close(self) -> None: ...
+
+
+def layers_of(env: EnvOrVector) -> list[EnvOrVector]:
+    """`env` and all that it wraps, from the outside in."""
+    return [env, *(layers_of(env.env) if isinstance(env, gymnasium.Wrapper | VectorWrapper) else ())]
 
 
 def with_rows(entries: Entries, rows: np.ndarray, values: Entries) -> Entries:

@@ -6,7 +6,8 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from types import MappingProxyType
 
 import jax
 import jax.numpy as jnp
@@ -17,13 +18,14 @@ from jaxpg.backends.loops import PythonLoops
 from jaxpg.envs.base import Environment, Transition, Varied
 from jaxpg.envs.host.environment import HostEnvironment, NoWorkers, as_observation
 from jaxpg.envs.host.episodes import Episodes
-from jaxpg.envs.host.pool import refusing_failures
-from jaxpg.envs.params import LIMIT
+from jaxpg.envs.host.pool import Entries, refusing_failures
+from jaxpg.envs.params import LIMIT, draw_params, shared_params
 from jaxpg.envs.settings import TaskSettings
 from jaxpg.envs.vector import Envs, EpisodeStep, Outcome, VectorEnv
 from jaxpg.envs.wrappers.applying import with_wrappers
 from jaxpg.envs.wrappers.frames import frames_of
 from jaxpg.envs.wrappers.info import summaries_of
+from jaxpg.kinds import numbers_of
 from jaxpg.math.keys import numbered_keys, seeds_of
 from jaxpg.process.limits import usable_cores
 from jaxpg.types import Action, EnvState, Observation, PyTree
@@ -46,13 +48,25 @@ class HostTask(VectorEnv):
 
     Its spaces, its time limit and the names of its info are those of an outline in JAX, under the very
     wrappers that any environment gets. Only the outline's shapes are used: `open` gives the real episodes.
+
+    The parameters in `traced` take the values that are listed for them. Those in `fixed` are not drawn.
     """
 
     loops, saves_episodes = PythonLoops(), False
     draws = False
     """Whether the episodes that a `Player` opens are to be rendered."""
 
-    def __init__(self, settings: TaskSettings, host: HostEnvironment, kept: Mapping[str, str]) -> None:
+    def __init__(
+        self,
+        settings: TaskSettings,
+        host: HostEnvironment,
+        kept: Mapping[str, str],
+        traced: Mapping[str, tuple[float, ...]] = MappingProxyType({}),
+        fixed: Collection[str] = (),
+    ) -> None:
+        ranges = {name: ends for name, ends in settings.env_ranges.items() if name not in fixed}
+        varying = {name: numbers_of(ends) for name, ends in ranges.items()} | dict(traced)
+        host.check_varied(varying)
         self.host, self.action_repeat, self._workers = host, settings.action_repeat, settings.env_workers
         self.one_device_because, self.action_form = f"{host.label} steps on the host", host.action_form
         self.divergence_limit: float | None = settings.divergence_limit
@@ -61,7 +75,12 @@ class HostTask(VectorEnv):
         self._patterns = {name: how for name, how in settings.log_info.items() if "*" in name}
         self._names_met, self._has_told_of_cut = set(self.summaries), False
         outline = _Outline(host, [*self.summaries, *self.step_summaries])
-        super().__init__(with_wrappers(settings, outline, self.step_summaries, {}).env, {})
+        outline.params = {name: host.params[name] for name in varying}
+        task = with_wrappers(settings, outline, self.step_summaries, shared_params(outline, traced), fixed)
+        super().__init__(task.env, task.ranges, task.shared)
+        self.redrawn = ranges if settings.redraw_ranges else {}
+        """The parameters that are drawn anew for each episode."""
+        self._drawn, self._redrawn = jax.jit(self._draw), jax.jit(jax.vmap(self._draw_again))
         self.frames = frames_of(self)
         self._in_training: dict[int, Episodes] = {}
         self.in_play: Episodes | None = None
@@ -98,6 +117,8 @@ class HostTask(VectorEnv):
         playing = np.ones(len(numbers), bool) if wanted is None else np.asarray(wanted)
         seeds, action_keys = _seeds_and_keys(key, numbers)
         if playing.any():
+            if self.ranges or self.shared:
+                episodes.varied = jax.device_get(self._drawn(seeds, env_params))
             episodes.begin(np.asarray(seeds), int(playing.sum()))
 
         def step(
@@ -107,6 +128,16 @@ class HostTask(VectorEnv):
             return episodes.envs, outcome, Transition(outcome.final_obs, None, *outcome[1:4])
 
         return episodes.envs, playing, action_keys, step  # type: ignore[return-value]
+
+    def redraw(self, seeds: np.ndarray, episodes: np.ndarray) -> Entries:
+        """The `redrawn` parameters of environments that have begun so many `episodes` since their `seeds`."""
+        return jax.device_get(self._redrawn(seeds, episodes))
+
+    def _draw(self, seeds: Array, env_params: Varied | None) -> Varied:
+        return self.draw_varied(jax.vmap(jax.random.key)(seeds), env_params)
+
+    def _draw_again(self, seed: Array, episode: Array) -> Varied:
+        return draw_params(jax.random.fold_in(jax.random.key(seed), episode), self.env.params, self.redrawn)
 
     def compact(self, obs: Observation) -> Observation:
         """Nothing can be proved of what Python will give."""

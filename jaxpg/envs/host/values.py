@@ -220,4 +220,4 @@ def rows_of(batch: PyTree, rows: np.ndarray | slice | int | None) -> PyTree:
         return {key: rows_of(part, rows) for key, part in batch.items()}
     if isinstance(batch, tuple):
         return tuple(rows_of(part, rows) for part in batch)
-    return np.asarray(batch)[rows]
+    return None if batch is None else np.asarray(batch)[rows]

@@ -45,7 +45,7 @@ class Lockstep:
         self._next_obs: Entries = {}
         """What the next actions are chosen from."""
 
-    def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Entries:
+    def reset(self, rows: np.ndarray, seeds: np.ndarray | None, varied: Entries | None = None) -> Entries:
         if seeds is not None:
             obs, info = checked_reset(self._env, int(seeds[0]))
             self._next_obs = self._reader.from_batch(obs, self._size)
@@ -104,7 +104,7 @@ class EnvPool:
         self._make, self._reader, self._form, self._info = make, reader, form, info
         self._env: Any = None
 
-    def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Entries:
+    def reset(self, rows: np.ndarray, seeds: np.ndarray | None, varied: Entries | None = None) -> Entries:
         with calling("reset"):
             if seeds is not None:
                 self._env = self._make(int(seeds[0]))

@@ -36,8 +36,8 @@ class Workers:
             )
         atexit.register(self.close)
 
-    def reset(self, rows: np.ndarray, seeds: np.ndarray | None) -> Entries:
-        return self._in_every_share("reset", rows, seeds)
+    def reset(self, rows: np.ndarray, seeds: np.ndarray | None, varied: Entries | None = None) -> Entries:
+        return self._in_every_share("reset", rows, seeds, varied)
 
     def step(self, rows: np.ndarray, actions: Action) -> Stepped:
         return self._in_every_share("step", rows, actions)
@@ -63,13 +63,11 @@ class Workers:
         others.closed = True
         self._own.close()
 
-    def _in_every_share(self, method: str, rows: np.ndarray, inputs: PyTree) -> PyTree:
+    def _in_every_share(self, method: str, rows: np.ndarray, *inputs: PyTree) -> PyTree:
         places = [np.flatnonzero(rows % self._shares == share) for share in range(self._shares)]
-        calls = [
-            (rows[at], None if inputs is None else rows_of(inputs, at)) if at.size else None for at in places
-        ]
+        calls = [rows_of((rows, *inputs), at) if at.size else None for at in places]
         if not any(calls[1:]):
-            return getattr(self._own, method)(rows, inputs)
+            return getattr(self._own, method)(rows, *inputs)
         try:
             self._others.call_async("answer", method, calls)
             answers = [calls[0] and getattr(self._own, method)(*calls[0]), *self._others.call_wait()]
@@ -98,16 +96,15 @@ class _Share(gymnasium.Env):
         self._parcel, self._number = parcel, number
         self._copies: Copies | None = None
 
-    def answer(self, method: str, calls: list[tuple[np.ndarray, PyTree] | None]) -> PyTree:
+    def answer(self, method: str, calls: list[tuple[PyTree, ...] | None]) -> PyTree:
         """A failure is returned: Gymnasium would log its traceback, and lose its message."""
         if (call := calls[self._number]) is None:
             return None
-        rows, inputs = call
         try:
             with calling("worker"):
-                if self._copies is None:  # the first call is a reset, whose inputs are seeds
-                    self._copies = open_in_a_worker(self._parcel, int(inputs[0]))()
-                return getattr(self._copies, method)(rows, inputs)
+                if self._copies is None:  # the first call is a reset, which has seeds after its rows
+                    self._copies = open_in_a_worker(self._parcel, int(call[1][0]))()
+                return getattr(self._copies, method)(*call)
         except EnvFailure as error:
             return error
 
