@@ -1,4 +1,4 @@
-"""Rebuild the table of docs/agents.md: the presets of teams and games, each judged after training.
+"""Rebuild a table of docs/scores.md: the presets of teams and games, each judged after training.
 
 Each seed is a run under --out. Stop at any time, and the same command goes on from there.
 """

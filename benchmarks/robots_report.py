@@ -8,9 +8,6 @@ from typing import NamedTuple, TypeAlias
 
 from benchmarks import harness
 
-TARGET_SHARE = 1 / 3
-"""Of Brax's time, in which jaxpg should reach Brax's final return."""
-
 Curve: TypeAlias = dict[int, float]
 """The mean return by steps, in order."""
 
@@ -70,7 +67,7 @@ def time_share(sides: Sides, timings: Timings, with_start_up: bool) -> float:
 def print_tables(results: Mapping[str, Sides], timings: Mapping[str, Timings]) -> None:
     """Both are by environment. A task may be without timings."""
     _print_table(
-        ("Steps", "Brax's return", "jaxpg's return", "At least Brax's", "jaxpg's steps to Brax's return"),
+        ("Steps", "Brax's return", "jaxpg's return", "jaxpg's steps to Brax's return"),
         {env: _returns_row(sides) for env, sides in results.items()},
     )
     if timings:
@@ -85,8 +82,7 @@ def print_tables(results: Mapping[str, Sides], timings: Mapping[str, Timings]) -
     for label, with_start_up in (("with", True), ("without", False)) if timings else ():
         shares = [time_share(results[env], timed, with_start_up) for env, timed in timings.items()]
         mean = statistics.geometric_mean(shares)
-        verdict = "met" if mean <= TARGET_SHARE else "missed"
-        print(f"Geometric mean share, {label} start-up: {_finite(mean, '.3f')}; a third is {verdict}")
+        print(f"Geometric mean share, {label} start-up: {_finite(mean, '.3f')}")
     if untimed := [env for env in results if env not in timings]:
         print(f"Not timed: {', '.join(untimed)}")
 
@@ -105,7 +101,6 @@ def _returns_row(sides: Sides) -> tuple[str, ...]:
     return (
         f"{sides['brax'].steps:,}",
         *(f"{statistics.fmean(each):,.0f} ({min(each):,.0f} to {max(each):,.0f})" for each in (peer, ours)),
-        "met" if statistics.fmean(ours) >= statistics.fmean(peer) else "missed",
         _finite(_steps_to_braxs_final(sides), ","),
     )
 
@@ -145,11 +140,13 @@ def draw(results: Mapping[str, Sides], path: Path) -> None:
             low, high = ([end(curve[at] for curve in curves) for at in steps] for end in (min, max))
             axes.plot(steps, means, "o-", markersize=3, color=colour, label=label)
             axes.fill_between(steps, low, high, color=colour, alpha=0.18, linewidth=0)
-        axes.axhline(statistics.fmean(sides["brax"].finals), color="0.4", linestyle=":", linewidth=1)
+        final = statistics.fmean(sides["brax"].finals)
+        axes.axhline(final, color="0.4", linestyle=":", linewidth=1, label="Brax's final return")
         axes.set(xlabel="environment steps", xlim=(0, None))
         axes.set_title(env, fontsize="medium")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_ylabel("return")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    lines, caption = panels[0].get_legend_handles_labels(), "mean over seeds, shaded over their range"
+    figure.legend(*lines, title=caption, loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, dpi=120)

@@ -35,7 +35,6 @@ class Row(NamedTuple):
     seeds: int
     preset: str = "ppo"
     changes: Mapping[str, Any] = {}
-    target: float | None = None
     published: str = ""
 
     @property
@@ -61,25 +60,25 @@ _OTHERS = (
 
 TABLES = {
     "classic": [
-        Row("CartPole-v1", 16, target=495, published="500 (RL Zoo, PPO)"),
-        Row("Acrobot-v1", 5, target=-75, published="-73.5 (RL Zoo, PPO)"),
-        Row("MountainCar-v0", 5, target=-110, published="-107.3 (RL Zoo, TRPO)"),
-        Row("MountainCarContinuous-v0", 5, target=92, published="92.5 (RL Zoo, TRPO)"),
-        Row("Pendulum-v1", 5, target=-160, published="-163.0 (RL Zoo, A2C)"),
+        Row("CartPole-v1", 16, published="500 (RL Zoo, PPO)"),
+        Row("Acrobot-v1", 5, published="-73.5 (RL Zoo, PPO)"),
+        Row("MountainCar-v0", 5, published="-107.3 (RL Zoo, TRPO)"),
+        Row("MountainCarContinuous-v0", 5, published="92.5 (RL Zoo, TRPO)"),
+        Row("Pendulum-v1", 5, published="-163.0 (RL Zoo, A2C)"),
     ],
     "algorithms": [
-        Row("CartPole-v1", 8, "reinforce", target=475),
-        Row("CartPole-v1", 8, "a2c", target=475, published="500 (RL Zoo)"),
-        Row("CartPole-v1", 8, "trpo", target=475, published="500 (RL Zoo)"),
+        Row("CartPole-v1", 8, "reinforce"),
+        Row("CartPole-v1", 8, "a2c", published="500 (RL Zoo)"),
+        Row("CartPole-v1", 8, "trpo", published="500 (RL Zoo)"),
         Row("Pendulum-v1", 3, "reinforce"),
         Row("Pendulum-v1", 3, "a2c", published="-163.0 (RL Zoo)"),
         Row("Pendulum-v1", 3, "trpo", published="-174.6 (RL Zoo)"),
     ],
     "minatar": [
-        Row("Breakout-MinAtar", 8, target=40, published="28 (gymnax), 40 (PureJaxRL), 70.7 (PQN)"),
-        Row("Asterix-MinAtar", 3, target=71, published="15 (gymnax), 71 (PQN)"),
-        Row("Freeway-MinAtar", 3, target=65.1, published="58 (gymnax), 65.1 (PQN)"),
-        Row("SpaceInvaders-MinAtar", 3, target=170, published="131 (gymnax), 170 (PureJaxRL), 154.7 (PQN)"),
+        Row("Breakout-MinAtar", 8, published="28 (gymnax), 40 (PureJaxRL), 70.7 (PQN)"),
+        Row("Asterix-MinAtar", 3, published="15 (gymnax), 71 (PQN)"),
+        Row("Freeway-MinAtar", 3, published="58 (gymnax), 65.1 (PQN)"),
+        Row("SpaceInvaders-MinAtar", 3, published="131 (gymnax), 170 (PureJaxRL), 154.7 (PQN)"),
     ],
     "accelerator": [
         Row("CartPole-v1", 1, "ppo-accelerator"),
@@ -103,9 +102,11 @@ def mean_and_error(samples: Sequence[float] | np.ndarray) -> tuple[float, float]
     return float(values.mean()), float(values.std(ddof=1) / np.sqrt(len(values)))
 
 
-def _with_error(mean: float, error: float) -> str:
-    digits = 2 if abs(mean) < 10 else 1
-    return f"{mean:.{digits}f} ± {error:.{digits}f}"
+def score_text(seeds: Sequence[float]) -> str:
+    """The mean, with its standard error over the seeds. One seed says nothing of how training varies."""
+    mean = float(np.mean(seeds))
+    numbers = mean_and_error(seeds) if len(seeds) > 1 else (mean,)
+    return " ± ".join(f"{number:.{2 if abs(mean) < 10 else 1}f}" for number in numbers)
 
 
 def measure(rows: Sequence[Row], out: Path, against_random: bool) -> list[dict[str, str]]:
@@ -125,29 +126,24 @@ def _cells(row: Row, seeds: Sequence[dict[str, Any]], against_random: bool) -> d
             raise jaxpg.RunError(f"{row.name} has no score: {seed['failure'] or 'another process has it'}")
     config, scores, first = row.config(), [seed["eval_return"] for seed in seeds], seeds[0]
     summary = RunFolder(first["folder"]).summary()
-    samples = (
-        scores
-        if row.seeds > 1
-        else jaxpg.evaluate(first["folder"], first["member"], sample=config.eval_sample)
-    )
-    mean, error = mean_and_error(samples)
     cells = {
         "Environment": row.env,
         "Preset": ", ".join([row.preset, *(f"{name} = {value}" for name, value in row.changes.items())]),
         "Seeds": str(row.seeds),
-        "Score": _with_error(mean, error),
+        "Score": score_text(scores),
         "Worst seed": f"{min(scores):.1f}" if row.seeds > 1 else "",
         "Actions": "sampled" if config.eval_sample else "greedy",
         "Steps": f"{summary['steps'] / 1e6:.2f}M",
         "Seconds": f"{summary['seconds'] / len(summary['members']):.1f}",
-        "Target": "" if row.target is None else f"{row.target}, {'met' if mean >= row.target else 'missed'}",
         "Published": row.published,
     }
-    if against_random:
+    if against_random:  # with one seed, this judges that policy by its episodes
+        samples = scores if row.seeds > 1 else jaxpg.evaluate(first["folder"], first["member"])
+        mean, error = mean_and_error(samples)
         chance, chance_error = mean_and_error(
             np.asarray(random_returns(jaxpg.make_env(row.env), jax.random.key(FIRST_SEED), RANDOM_EPISODES))
         )
-        cells["Random"] = _with_error(chance, chance_error)
+        cells["Random"] = score_text([chance])
         cells["Beats it"] = "yes" if mean - chance > 2 * (error + chance_error) else "no"
     return cells
 

@@ -52,7 +52,7 @@ def main() -> None:
     axes.bar_label(axes.barh(names, rates.mean(0)), fmt="%.1f", padding=3)
     axes.invert_yaxis()
     axes.grid(False, axis="y")
-    axes.set(xlabel="share of evaluation episodes, %", xlim=(0, 110), title=ENV)
+    axes.set(xlabel="share of evaluation episodes, %, mean over seeds", xlim=(0, 110), title=ENV)
     rows = [
         {"measure": name, "mean": each.mean(), "lowest seed": each.min(), "highest seed": each.max()}
         for name, each in measures.items()

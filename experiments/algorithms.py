@@ -54,9 +54,7 @@ def main(argv: Sequence[str] | None = None) -> None:
             (grid[first], "step", "environment steps"),
             (grid[first + 1], "seconds", f"seconds for {args.seeds} seeds"),
         ):
-            drawing.curve(
-                axes, *common.training_returns(summary, x), name, list(ALGORITHMS.values()).index(name)
-            )
+            drawing.curve(axes, *common.training_returns(summary, x), name, drawing.METHODS.index(name))
             axes.set(xlabel=x_name, ylabel="episode return", title=env)
             axes.set_xscale("log")  # the budgets differ by orders of magnitude
         scores = summary["settings"][0]

@@ -8,7 +8,9 @@ from matplotlib.ticker import EngFormatter
 from numpy.typing import ArrayLike
 from scipy import stats
 
-COLOUR_BLIND_SAFE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7")
+COLOUR_BLIND_SAFE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00")
+METHODS = ("PPO", "REINFORCE", "TRPO", "A2C", "PPO without the clip")
+"""A method's place here is its colour, in every figure. `comparison.toml` lists the first four so too."""
 CAPTION = "interquartile mean over seeds, shaded over their range"
 
 matplotlib.rcParams.update(
@@ -75,7 +77,7 @@ def band(
 
 
 def legend(figure: Figure, title: str | None = None) -> None:
-    """One legend under the panels, with each name once."""
+    """One legend under the panels, with each name once. The `title` says what any bands are."""
     handles = {}
     for axes in figure.axes:
         for handle, name in zip(*axes.get_legend_handles_labels(), strict=True):

@@ -60,6 +60,7 @@ def main() -> None:
             )
         axes.plot(list(methods), scores, "o-", color="#0072B2", alpha=0.6)
         axes.set(title=f"{env}, {swept.budget:,} steps", ylabel="the winner's return", xlim=(-0.3, 1.3))
+    figure.supxlabel("each line is one population, trained both ways", size="medium")
     common.report(figure, rows, args.out)
 
 

@@ -122,7 +122,7 @@ def main() -> None:
     summaries = common.trained(study, args.runs / f"{args.seeds}x{args.total_steps or 'preset'}")
     figure, grid = drawing.panel_for_each(len(args.suites))
     rows = [show(axes, env, summaries[env, "PPO"]) for env, axes in zip(study["envs"], grid, strict=True)]
-    drawing.legend(figure)
+    drawing.legend(figure, drawing.CAPTION)
     common.report(figure, rows, args.out)
 
 

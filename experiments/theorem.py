@@ -71,7 +71,11 @@ def main(argv: Sequence[str] | None = None) -> None:
     low, median, high = np.percentile(finite[1:], [5, 50, 95], axis=1)  # at n = 1 it is exact
     drawing.band(right, HORIZONS[1:], median, low, high)
     right.set(xlabel="episode length n", ylabel="relative error", yscale="log")
-    right.set_title("The finite-n factor: median, 5th to 95th percentile")
+    right.set_title("The stationary form in n steps")
+    figure.supxlabel(
+        "left: a dot for each MDP; right: their median, shaded from the 5th to the 95th percentile",
+        size="medium",
+    )
 
     names += tuple(f"stationary, n = {n}" for n in HORIZONS)
     rows = [

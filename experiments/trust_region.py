@@ -30,7 +30,7 @@ UPDATES: dict[str, dict[str, Any]] = {
     "PPO": {"algo": "ppo", "epochs": 10, "minibatches": 4},
     "PPO without the clip": {"algo": "ppo", "epochs": 10, "minibatches": 4, "importance_weight": "per_step"},
     "TRPO": {"algo": "trpo", "minibatches": 4},
-    "one step (A2C)": {"algo": "a2c"},
+    "A2C": {"algo": "a2c"},
 }
 
 
@@ -94,12 +94,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     draw_step(near, 0.02, "The start of the same step")
     near.locator_params(axis="x", nbins=5)
     rows = []
-    for index, (name, settings) in enumerate(UPDATES.items()):
+    for name, settings in UPDATES.items():
         config = jaxpg.Config(**SHARED, **settings, total_steps=args.total_steps)
         kl, returns = train(config, args.seeds)
         steps = config.batch_size * np.arange(1, kl.shape[1] + 1)
-        drawing.curve(kl_axes, steps, kl, name, index)
-        drawing.curve(return_axes, steps, returns, "", index)
+        drawing.curve(kl_axes, steps, kl, name, drawing.METHODS.index(name))
+        drawing.curve(return_axes, steps, returns, "", drawing.METHODS.index(name))
         late = np.nanmean(returns[:, -(len(steps) // 4) :], axis=1)
         rows.append(
             {"update": name, "mean KL": kl.mean(), "largest KL": kl.max()}
@@ -108,11 +108,11 @@ def main(argv: Sequence[str] | None = None) -> None:
                 "worst seed": late.min(),
             }
         )
-    kl_axes.set_yscale("log")
+    kl_axes.set(yscale="log", ylim=(1e-5, None))  # a collapsed policy no longer moves at all
     for axes, name in ((kl_axes, "KL of one update (nats)"), (return_axes, "episode return")):
         drawing.steps_axis(axes)
         axes.set(ylabel=name, title=f"CartPole, {args.seeds} seeds")
-    drawing.legend(figure)
+    drawing.legend(figure, drawing.CAPTION)
     common.report(figure, rows, args.out)
 
 

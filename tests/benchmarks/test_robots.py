@@ -44,8 +44,8 @@ def test_one_task_that_is_never_reached_misses_both_targets(tmp_path, capsys):
     assert robots_report.time_share(results["bad"], TIMINGS, with_start_up=False) == math.inf
     robots_report.print_tables(results, dict.fromkeys(results, TIMINGS))
     lines = capsys.readouterr().out.splitlines()
-    assert lines[2].endswith("| met | 500 |") and lines[3].endswith("| missed | never |")
-    assert all(line.endswith("never; a third is missed") for line in lines[-2:])
+    assert lines[2].endswith(") | 500 |") and lines[3].endswith(") | never |")
+    assert all(line.endswith("start-up: never") for line in lines[-2:])
     robots_report.print_tables(results, {"good": TIMINGS})
     assert capsys.readouterr().out.endswith("Not timed: bad\n")
     robots_report.draw(results, tmp_path / "robots.png")

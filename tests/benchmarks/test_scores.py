@@ -1,4 +1,4 @@
-"""The score table can be continued, and reports a miss as a miss."""
+"""The score table can be continued, and gives no interval for one seed."""
 
 import pytest
 
@@ -22,11 +22,16 @@ def test_two_samples_have_a_standard_error_of_half_their_gap():
     assert scores.mean_and_error([1, 4]) == pytest.approx((2.5, 1.5))
 
 
+def test_only_several_seeds_get_an_interval():
+    assert scores.score_text([77.04]) == "77.0"
+    assert scores.score_text([54, 77]) == "65.5 ± 11.5"
+
+
 @pytest.mark.slow
 def test_a_finished_row_is_read_again_unless_its_settings_changed(tmp_path, monkeypatch):
-    row = scores.Row("CartPole-v1", 2, changes=TINY, target=495)
+    row = scores.Row("CartPole-v1", 2, changes=TINY)
     (cells,) = scores.measure([row], tmp_path, against_random=False)
-    assert cells["Target"] == "495, missed"
+    assert " ± " in cells["Score"]
     monkeypatch.setattr(launch, "train", None)
     assert scores.measure([row], tmp_path, against_random=False) == [cells]
     retuned = row.config().replace(gamma=0.5)
