@@ -14,6 +14,8 @@ from jaxpg.networks.base import Outputs
 
 
 class A2C(Algorithm):
+    """Advantage actor-critic: one gradient step on each rollout."""
+
     default_settings = {
         "num_envs": 16,
         "rollout_length": 16,

@@ -237,7 +237,7 @@ class Iteration:
         return numbered_keys(key, self.env_numbers)
 
     def column_keys(self, key: Array) -> Array:
-        """Likewise for each column of a rollout."""
+        """A key for each column of a rollout, which does not depend on the device that has it."""
         return numbered_keys(key, self._setup.shards.indices(self.num_columns * self._setup.shards.size))
 
     def max_over_devices(self, array: Array) -> Array:

@@ -68,11 +68,18 @@ class Learner:
         self.action_space, self.policy_size = action_space, action_space.policy_size
 
     def heads(self) -> dict[str, Head]:
-        """The network's outputs, by name. The greedy action is the largest, or the mean, of the first."""
+        """The network's outputs: a dictionary of `Head`s by name.
+
+        The first must be `policy_size` wide and on the actor. The greedy action is its largest, or its mean.
+        A `Learner` has a policy, and an `Algorithm` a value too.
+        """
         return actor_critic_heads(self.policy_size, critic=False)
 
     def policy_network(self) -> NetworkSource | None:
-        """A network in place of the built-in one, of any kind that `network=` takes."""
+        """A network in place of the built-in one, of any kind that `network=` takes, or None.
+
+        A run with one needs `algorithm=` again to load its policy.
+        """
         return None
 
     def init(self, key: Array, params: Params, now: Iteration) -> State:
@@ -92,7 +99,11 @@ class Learner:
     def act(
         self, params: Params, state: State, situation: Situation, now: Iteration
     ) -> tuple[Action, dict[str, PyTree]]:
-        """An action for each environment, in the form of the policy's samples, and `Rollout.extras`."""
+        """An action for each environment, in the form of the policy's samples, and `Rollout.extras`.
+
+        Unless overridden, it draws from `explore`. If you draw otherwise, give the extra `log_prob` for
+        `Rollout.log_prob`.
+        """
         return self.explore(situation.outputs, state, now).from_noise(situation.noise), {}
 
     def update(
@@ -114,6 +125,7 @@ class PerEnv(NamedTuple):
     """
 
     value: PyTree
+    """The tree of those arrays."""
 
 
 def is_per_env(part: object) -> bool:

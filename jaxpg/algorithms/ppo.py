@@ -28,7 +28,7 @@ _MAX_LOG_WEIGHT = 30.0  # a larger weight's squared gradient overflows float32
 
 
 class PPO(Algorithm):
-    """Its methods are in the order of an iteration. Subclass it to change any of them."""
+    """Proximal policy optimisation. Subclass it to change any of its methods."""
 
     default_settings = {
         "num_envs": 32,

@@ -15,6 +15,8 @@ from jaxpg.networks.base import Head
 
 
 class REINFORCE(A2C):
+    """A2C's step on whole episodes, with their rewards in place of a critic's estimate."""
+
     default_settings = {
         "num_envs": 16,
         "rollout_length": 32,

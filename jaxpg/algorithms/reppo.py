@@ -43,7 +43,14 @@ class REPPOState(NamedTuple):
 
 
 class REPPO(Learner):
-    """A critic's gradient with PPO's loop: for simulators whose steps are cheap."""
+    """Relative entropy pathwise policy optimisation: a critic's gradient in PPO's loop, for cheap steps.
+
+    Options:
+        critic_sizes: The widths of the critic's layers.
+        bins: The critic is a softmax over this many values.
+        target_entropy: What the temperature aims at, in nats for each element of the action.
+        kl_bound: The KL from the policy that played, past which a sample only pulls back.
+    """
 
     default_settings = {
         "num_envs": 128,

@@ -54,7 +54,18 @@ class SACState(NamedTuple):
 
 
 class SAC(Learner):
-    """Off-policy: it takes few steps of the environment, and much arithmetic for each."""
+    """Soft actor-critic. It is off-policy: few steps of the environment, and much arithmetic for each.
+
+    Options:
+        critic_sizes: The widths of the critic's layers.
+        bins: The critic is a softmax over this many values.
+        buffer_size: How many of the latest steps are kept.
+        batch_size: The samples of a gradient step, rounded up to the same number from every environment.
+        updates: The critics' steps for each step of the parallel environments. The policy takes half as many.
+        warmup_steps: The steps before the weights first change.
+        target_rate: How fast the critics' moving average follows them.
+        target_entropy: What the temperature aims at, in nats for each element of the action.
+    """
 
     default_settings = {
         "total_steps": 300_000,

@@ -59,6 +59,5 @@ class AlgorithmSettings(Group):
     algo_options: Entries[Any] = Setting(
         Table(plain),
         {},
-        "the algorithm's own settings, such as `intrinsic_coef=0.1`; its floats "
-        "[can be swept](sweeps.md#your-algorithms-own-numbers)",
+        "the algorithm's own settings, such as `intrinsic_coef=0.1`; its floats [can be swept](sweeps.md)",
     )

@@ -27,7 +27,14 @@ class SHACState(NamedTuple):
 
 
 class SHAC(Learner):
-    """For smooth simulators in JAX. `rollout_length` is its horizon, and `epochs` are the critic's."""
+    """Short-horizon actor-critic, for smooth simulators in JAX.
+
+    `rollout_length` is its horizon, and `epochs` are the critic's.
+
+    Options:
+        critic_sizes: The widths of the critic's layers.
+        bins: The critic is a softmax over this many values.
+    """
 
     default_settings = {
         "total_steps": 200_000,

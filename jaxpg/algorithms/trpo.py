@@ -20,6 +20,8 @@ from jaxpg.types import Params, State
 
 
 class TRPO(Algorithm):
+    """Trust region policy optimisation: a natural-gradient step within `max_kl`, and SGD for the critic."""
+
     default_settings = {
         "num_envs": 32,
         "rollout_length": 64,

@@ -30,6 +30,7 @@ class ValueBins(NamedTuple):
 
     @classmethod
     def empty(cls, now: Iteration) -> Self:
+        """The scale before any reward."""
         return cls(PerEnv(jnp.zeros(now.num_columns, jnp.float32)), jnp.float32(0))
 
     def after(self, rollout: Rollout, now: Iteration) -> Self:

@@ -2,6 +2,10 @@
 
 It takes the flags of train. Each path trains for a few seconds in a process of its
 own, and its gradient is checked against the plain path's. No run is kept.
+
+A path is sound if each layer's gradient is within 0.2 % of that, or 5 % in an accelerator's rounded float32,
+or 15 % in bfloat16. An algorithm without a loss is timed, but unchecked. The exit code is 1 if no path is
+sound.
 """
 
 import argparse

@@ -2,6 +2,10 @@
 
 It is traced and played with random legal actions, and what jaxpg reads is compared with what its
 own functions give. A fault is an error and exits 2; what may be intended is a warning.
+
+It finds code that cannot be traced, changing shapes and dtypes, values outside their space, NaN, ignored
+keys, endless episodes and bad masks. Random play reaches few states, and a pass proves nothing about the
+others.
 """
 
 import argparse

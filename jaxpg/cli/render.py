@@ -1,4 +1,8 @@
-"""Write a GIF or an MP4 of the policy playing one episode."""
+"""Write a GIF or an MP4 of the policy playing one episode.
+
+It is played on the task that the run is evaluated on, with a frame for each action. A MuJoCo model is shown
+at the simulation's speed.
+"""
 
 import argparse
 from pathlib import Path

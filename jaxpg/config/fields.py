@@ -56,6 +56,7 @@ class Fields(
 
     @property
     def num_members(self) -> int:
+        """How many agents the run trains."""
         return numbers.count_points(self.sweep, self.sweep_draws) * self.num_seeds
 
     @property

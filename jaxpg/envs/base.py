@@ -40,6 +40,7 @@ class Environment(ABC):
     """
 
     action_space: ActionSpace
+    """A space of jaxpg, gymnax or Gymnasium."""
 
     time_limit: int
     """The most steps that an episode may take."""
@@ -67,11 +68,11 @@ class Environment(ABC):
 
     @abstractmethod
     def reset(self, key: Array, varied: Varied) -> tuple[PyTree, EnvState]:
-        """A fresh `(observation, state)`."""
+        """A fresh `(observation, state)`. `varied` has the `params` that the run sets or varies."""
 
     @abstractmethod
     def step(self, key: Array, state: EnvState, action: Action, varied: Varied) -> Transition:
-        """Apply one action from `action_space`."""
+        """The `Transition` that one action from `action_space` leads to."""
 
 
 class Team(Environment):

@@ -16,8 +16,9 @@ class Situation(NamedTuple):
     """What an algorithm's `act` chooses from. Every array has a row for each environment."""
 
     obs: Observation
-    """Raw."""
+    """The raw observations."""
     episode_start: Array
+    """Whether each is the first of an episode."""
     outputs: Outputs
     """The policy network's, whose memory jaxpg keeps."""
     noise: Array
@@ -27,7 +28,12 @@ class Situation(NamedTuple):
 
 
 class Rollout(NamedTuple):
-    """What the environments did, `[T, B]` first. Where episodes are played out, T is the most they need."""
+    """What the environments did, `[T, B]` first. Where episodes are played out, T is the most they need.
+
+    In a team, agent `a` of environment `e` is column `e * num_agents + a`. In a game, a column has one
+    player's moves and then the other's, or with memory only one's. `jaxpg.rollout` gives no values or
+    log-probabilities: put yours in `extras`.
+    """
 
     obs: Observation
     """Raw. A trainer may store it in a narrower dtype that holds the same values."""
@@ -36,11 +42,15 @@ class Rollout(NamedTuple):
     action: Action
     """As the policy gave it. In a trainer that is the sample, before it is clipped or squashed."""
     reward: Array
+    """Raw as collected, and scaled from `Trainer.estimate` on, if `normalize_reward` is on."""
     terminated: Array
+    """Whether the action ended the task, so that no reward follows."""
     truncated: Array
+    """Whether the episode was cut after the action, as at the time limit."""
     next_obs: Observation = None
     """What the action produced, before any reset. A trainer stores it if the algorithm `keeps_next_obs`."""
     episode_start: Array = _LATER
+    """Whether the observation is the first of an episode."""
     episode_return: Array = _LATER
     """The episode's raw rewards up to and with this step's."""
     info: dict[str, Array] = {}
@@ -56,6 +66,7 @@ class Rollout(NamedTuple):
     log_prob: Array = _LATER
     """Of the action, under the distribution that the algorithm explores by."""
     value: Array = _LATER
+    """The critic's V of the observation."""
     next_value: Array = _LATER
     """V of the observation that the action produced, before any reset; meaningless after a termination."""
     heads: dict[str, Array] = {}
@@ -82,7 +93,9 @@ class Batch(NamedTuple):
     """A rollout with what was estimated from it. Each array is `[T, B, ...]`."""
 
     rollout: Rollout
+    """The experience."""
     advantage: Array
+    """The weight on each step's score function."""
     target: Array
     """What the critic should have said."""
     extras: dict[str, Array] = {}
@@ -92,7 +105,19 @@ class Batch(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """N sequences of L consecutive steps of a batch, `[L, N, ...]`. Without memory, L is 1."""
+    """N sequences of L consecutive steps of a batch, `[L, N, ...]`. Without memory, L is 1.
+
+    Attributes:
+        obs: As in the rollout.
+        episode_start: As in the rollout.
+        action: As in the rollout.
+        log_prob: The action's, under the policy that played.
+        value: The critic's, before the update.
+        advantage: As in the batch.
+        target: As in the batch.
+        used: Which steps count. None is all.
+        extras: These steps' share of `Batch.extras`.
+    """
 
     obs: Observation
     carry: Carry

@@ -48,10 +48,12 @@ class RolloutState(NamedTuple):
 
     @property
     def obs(self) -> Observation:
+        """The current observations."""
         return self.envs.obs
 
     @property
     def env_state(self) -> EnvState:
+        """The environments' own states."""
         return self.envs.state
 
     def close(self) -> None:

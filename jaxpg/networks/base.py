@@ -46,6 +46,7 @@ class Head(NamedTuple):
     """A linear layer on top of a torso."""
 
     size: int = 1
+    """How many outputs it has."""
     torso: Literal["actor", "critic"] = "critic"
     """Which one it reads, and so trains. With `shared_torso` they are the same."""
     gain: float = 1.0

@@ -32,9 +32,13 @@ class Hosts(NamedTuple):
     """This process's place among several: either the first three fields, or `cluster`."""
 
     coordinator: str | None = None
+    """The `host:port` at which process 0 listens."""
     num_processes: int | None = None
+    """How many processes train together."""
     process_id: int | None = None
+    """Which one this is, from 0."""
     cluster: str | None = None
+    """"slurm" or "auto", to let JAX find the other three."""
 
     def check(self) -> None:
         if self.cluster or not any(value is not None for value in self):

@@ -82,7 +82,7 @@ def render(
         algorithm: As in `load_policy`.
 
     Returns:
-        The last moment drawn.
+        The last moment drawn: its `step`, the `total` reward, and whether the episode `ended`.
     """
     format_of(out)  # refused before anything slow
     seed, max_steps = SETTINGS["seed"].kind("seed", seed), int(Count(1, MAX_FRAMES)("max_steps", max_steps))

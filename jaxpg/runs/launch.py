@@ -98,6 +98,16 @@ def train(
         algorithm: Your own.
         progress: Print what the command line prints.
         heading: Internal: a further line for the start of that.
+
+    Returns:
+        The content of `summary.json`: `steps`, `seconds`, `steps_per_second`, `compile_seconds`, `versions`,
+            `devices`, and `finished`, which is false if a callback stopped the run. Each of its `members` has
+            a `seed`, swept `settings`, `failed`, `failure`, `eval_return` and any other `eval_` entries;
+            `best_step`, `best_eval_return` and `best_score` for its best policy; `random_return`,
+            `beats_random` and `suggestions`; and any adjusted `env_params`. `settings` has a line for each
+            combination of a sweep, with its `members`, `failed`, `mean`, `iqm`, `low`, `high` and `best`.
+            `chosen` names the `member` that stands for a sweep, and the `reason`. Population-based training
+            adds the `winners`, and each member's `lineage`.
     """
     config = resolve(config, algorithm)[0]
     check_budget(config)

@@ -24,6 +24,9 @@ class ActionSpace(ABC):
 
     A policy gives `policy_size` outputs: a logit for each value of each choice, and a mean for each real.
     What it draws from those is a *sample*, in which choices count from 0 and −1 and 1 stand for the bounds.
+
+    A new kind defines `segments`, `distribution`, `to_environment`, `from_uniform` and `zero`. Their `squash`
+    is whether `action_bounds` is tanh.
     """
 
     kinds: ClassVar[dict[str, type["ActionSpace"]]] = {}
@@ -84,6 +87,7 @@ class ActionSpace(ABC):
 
     @property
     def policy_size(self) -> int:
+        """How many outputs of the network it takes."""
         return sum(size for size, _ in self.segments)
 
     @property

@@ -19,7 +19,7 @@ _NARROWEST = 2.0**-22  # a box of this width, for its distance from 0, holds two
 
 @dataclass(frozen=True)
 class Box(ActionSpace):
-    """Real actions of `shape`. The bounds are flat, one for each element, and may be infinite."""
+    """Real actions of `shape`. The bounds `low` and `high` are flat tuples, and may be infinite."""
 
     low: tuple[float, ...]
     high: tuple[float, ...]

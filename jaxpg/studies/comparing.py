@@ -45,7 +45,8 @@ def compare(
     Returns:
         The rows of the CSV table. Each has a `label`, a `statistic`, its `env` or `baseline` if it has one,
         its `value`, the `low` and `high` end of its 95 % interval, counts of `seeds` and `failed` ones,
-        and as text the `settings` in which its method differs from another.
+        and as text the `settings` in which its method differs from another. The statistics are "iqm",
+        "normalized_iqm" and "probability_of_improvement". What too few seeds cannot give is None.
     """
     labelled: Mapping[Any, Paths] = runs if isinstance(runs, Mapping) else {None: runs}
     for label, paths in labelled.items():

@@ -35,6 +35,9 @@ def make_trainer(
 ) -> Trainer:
     """The trainer of one agent. Raises `InputError` for what cannot work.
 
+    It ignores `seed`, and the settings of populations, devices, logs, evaluation and checkpoints. It runs on
+    one device, so call `configure` with `devices=1` for it.
+
     Args:
         config: Its settings.
         env: Replaces `config.env`: an `Environment`, a gymnax one, the `(env, params)` of `gymnax.make`,

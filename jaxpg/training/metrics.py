@@ -19,19 +19,34 @@ from jaxpg.types import Params
 
 
 class Metrics(NamedTuple):
-    """Scalars of one iteration. Losses are means over its gradient steps; None is what it lacks."""
+    """Scalars of one iteration. Losses are means over its gradient steps; None is what it lacks.
+
+    A run's rows have most of these. With continuous actions they also have `action_std`, in half-widths of
+    the bounds, and `clipped_actions`, the share of sampled elements that were clipped.
+    """
 
     episodes: Array
+    """How many training episodes ended."""
     return_sum: Array
+    """Their summed returns. Add these up, and `episodes`, to average over iterations."""
     length_sum: Array
+    """Their summed lengths."""
     learning_rate: Array | None = None
+    """The scheduled rate."""
     policy_loss: Array | None = None
+    """The policy's term of the loss."""
     entropy: Array | None = None
+    """The policy's entropy, in nats."""
     approx_kl: Array | None = None
+    """The mean of ρ − 1 − log ρ, for the probability ratio ρ. For TRPO, the exact KL of its step."""
     grad_norm: Array | None = None
+    """The gradient's length before clipping."""
     value_loss: Array | None = None
+    """The critic's term of the loss, in units of the scaled reward, before its coefficient."""
     explained_variance: Array | None = None
+    """1 − Var(target − V) / Var(target), before the update."""
     clip_fraction: Array | None = None
+    """The share of ratios further than `clip_eps` from 1."""
     step_fraction: Array | None = None
     """How much of the natural step TRPO's line search took."""
     own: dict[str, Array] | None = None
@@ -39,7 +54,7 @@ class Metrics(NamedTuple):
     info_sum: dict[str, Array] | None = None
     """For each `info/NAME`, its sum over the ended episodes that gave it: `episodes_with/info/NAME` many."""
     diverged: Array | None = None
-    """How many steps did, where `on_divergence` is "reset"."""
+    """How many steps diverged, where `on_divergence` is "reset"."""
 
     @property
     def episode_return(self) -> Array:
@@ -48,6 +63,7 @@ class Metrics(NamedTuple):
 
     @property
     def episode_length(self) -> Array:
+        """The mean length of the episodes that ended; NaN where none did."""
         return jnp.divide(self.length_sum, self.episodes)
 
     def by_name(self) -> dict[str, Array]:

@@ -40,10 +40,19 @@ class Noise(NamedTuple):
 
 
 class Policy:
-    """An agent with its weights and normaliser. Observations may have any batch axes, or none.
+    """A trained agent, from raw observations to the environment's actions, with any batch axes or none.
 
-    With `frames`, the agent sees stacks. The policy still takes single observations, and stacks them itself.
-    With `action_form`, it gives actions as a Gymnasium environment takes them, unless JAX is tracing it.
+    With stacked frames, it still takes single observations, and stacks them itself. If it was trained on
+    Gymnasium or EnvPool, it gives actions as their `step` takes them, unless JAX is tracing it.
+
+    Attributes:
+        recurrent: Whether it has a cell or stacked frames. It then needs `step` in place of `act`.
+        frame_stack: How many of the latest observations an action depends on directly.
+        action_repeat: For how many steps of the environment the caller holds each action.
+        params: The network's weights.
+        action_space: The space that it acts in.
+        obs_spec: The `shape` and `dtype` of one observation, or a dictionary of such entries, without those
+            that only the critic sees.
     """
 
     def __init__(
@@ -60,12 +69,9 @@ class Policy:
         self.agent, self.params, self.obs_moments, self.frames = agent, params, obs_moments, frames
         self.action_space, self.recurrent = agent.action_space, agent.recurrent or frames is not None
         self.action_repeat: int = action_repeat
-        """For how many steps of the environment the caller holds each action."""
         self.frame_stack: int = frames.depth if frames else 1
-        """How many of the latest observations an action depends on directly."""
         spec = frames.spec if frames else agent.obs_spec
         self.obs_spec: ObservationSpec = spec
-        """What acting needs: one observation, without the entries that only the critic sees."""
         if isinstance(spec, dict):
             self.obs_spec = {name: spec[name] for name in actor_entries(spec, critic_keys)}
 
