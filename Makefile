@@ -41,21 +41,25 @@ lint: .venv/.lint
 	.venv/bin/mypy
 	.venv/bin/lint-imports --no-cache
 
-docs: .venv/.run
-	.venv/bin/python -m docs.settings_reference
+# The references, then the site, in site/html. It runs the notebook, and a broken link fails it.
+docs: .venv/.docs
+	.venv/bin/python -m docs.reference
+	rm -rf site
+	.venv/bin/python -m sphinx --quiet --fail-on-warning --conf-dir docs . site/html
+	cp site/html/README.html site/html/index.html
 
 bench: .venv/.bench
 	.venv/bin/python -m benchmarks.speed $(ARGS)
 
 clean:
-	rm -rf .venv .venv-extras .venv-h100
+	rm -rf .venv .venv-extras .venv-h100 site
 
 .venv/.run: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(INSTALL) .
 	touch $@
 
-.venv/.test .venv/.lint .venv/.bench: .venv/.%: pyproject.toml
+.venv/.test .venv/.lint .venv/.bench .venv/.docs: .venv/.%: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(INSTALL) ".[$*]"
 	touch $@

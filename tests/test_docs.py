@@ -4,7 +4,6 @@ The Python blocks of a page run in order, in one namespace, in a folder that has
 CartPole run at `runs/cartpole`. A block fenced with `title="needs an extra"` is only compiled.
 """
 
-import inspect
 import pkgutil
 import re
 import shlex
@@ -18,14 +17,13 @@ import jax
 import pytest
 
 import jaxpg
-from docs import settings_reference
-from jaxpg import Metrics, TrainState
+from docs import reference
 from jaxpg.cli import main, train
 from jaxpg.cli.options import given_settings
 from jaxpg.config.checks import check_budget
 from jaxpg.config.fields import SETTINGS
 from jaxpg.studies.file import expand
-from tests.agents.tables import Nim, Squad
+from tests.agents.tables import Squad
 from tests.probes import slow_case
 
 ROOT = Path(__file__).parent.parent
@@ -97,9 +95,10 @@ def run_examples(page):
 
 
 _MANY_RUNS = ("library.md", "algorithms.md", "gymnasium.md", "schedules.md")
+_WITH_EXAMPLES = [page for page in PAGES if blocks(page, "python") and page.name not in reference.PAGES]
 
 
-@each([slow_case(page) if page.name in _MANY_RUNS else page for page in PAGES if blocks(page, "python")])
+@each([slow_case(page) if page.name in _MANY_RUNS else page for page in _WITH_EXAMPLES])
 def test_the_examples_run(page, workplace):
     run_examples(page)
 
@@ -208,68 +207,72 @@ def test_the_mathematics_names_functions_that_exist():
         pkgutil.resolve_name(f"jaxpg.{name}")
 
 
-# The reference of the settings
+# The guides
 
 
-def test_the_reference_follows_from_the_declarations():
-    assert read(DOCS / "settings.md") == settings_reference.page(), "run `make docs`"
-    assert set(re.findall(r"(?m)^\| `(\w+)`", settings_reference.page())) == set(SETTINGS)
+GUIDES = [page for page in PAGES[1:] if page.name not in reference.PAGES]
 
 
-def test_the_table_of_options_has_each_algorithms_defaults():
-    rows = re.findall(r"(?m)^\| `(\w+)` \|(.*?)\|(.*?)\|(.*?)\|", read(DOCS / "choosing.md"))
-    for column, algorithm in enumerate((jaxpg.SAC, jaxpg.REPPO, jaxpg.SHAC), 1):
-        listed = {row[0]: row[column].strip() for row in rows if row[column].strip()}
-        assert listed == {name: str(value) for name, value in algorithm.default_options.items()}
+def test_the_guides_stay_short():
+    assert sum(len(read(page).split()) for page in GUIDES) <= 20_000
 
 
-# The reference of the API
-
-_ENTRIES = [
-    entry
-    for first_cell in re.findall(r"(?m)^\| (`.*?`) \|", read(DOCS / "api.md"))
-    for entry in re.findall(r"`(\w+)\.(\w+)(?:\((.*?)\))?`", first_cell)
-]
+@each(GUIDES)
+def test_a_guide_opens_with_an_example(page):
+    assert "```" in read(page).partition("\n## ")[0]
 
 
-def test_the_reference_lists_every_public_name():
-    def listed(owner):
-        return {name for of, name, _ in _ENTRIES if of == owner}
-
-    assert listed("jaxpg") | {"exact"} == set(jaxpg.__all__)
-    assert listed("exact") == set(jaxpg.exact.__all__)
-    assert listed("Metrics") >= set(Metrics._fields)
+def test_every_figure_is_shown():
+    shown = {Path(link).name for page in PAGES for link in links(page)}
+    assert {figure.name for figure in (DOCS / "figures").iterdir()} <= shown
 
 
-def test_every_member_and_argument_in_the_reference_exists(cartpole_run):
+def test_the_citation_is_of_this_version():
+    assert f"\nversion: {jaxpg.__version__}\n" in read(ROOT / "CITATION.cff")
+
+
+# The references
+
+
+@pytest.mark.parametrize("name", reference.PAGES)
+def test_the_references_follow_from_the_source(name):
+    assert read(DOCS / name) == reference.PAGES[name](), "run `python -m docs.reference`"
+
+
+def test_the_references_have_every_setting_and_public_name():
+    assert set(re.findall(r"(?m)^\| `(\w+)`", read(DOCS / "settings.md"))) == set(SETTINGS)
+    listed = re.findall(r"(?m)^### (\w+)", read(DOCS / "api.md"))
+    assert set(listed) == set(jaxpg.__all__)
+
+
+def test_the_names_of_the_released_manual_are_still_listed():
+    api = read(DOCS / "api.md")
+    for name in read(ROOT / "tests" / "data" / "released-names.txt").split():
+        owner, member = name.split(".")
+        if owner in ("jaxpg", "exact"):
+            assert f"### {name.removeprefix('jaxpg.')}\n" in api
+        else:
+            kinds = "|".join(kind.__name__ for kind in getattr(jaxpg, owner).__mro__)
+            assert re.search(rf"`({kinds})\.{member}\b", api), name
+
+
+def test_every_option_of_a_built_in_algorithm_is_explained():
+    for name in reference.SECTIONS["Algorithms"].split():
+        entry = read(DOCS / "api.md").partition(f"### {name}\n")[2].partition("\n##")[0]
+        assert set(re.findall(r"(?m)^\| `(\w+)`", entry)) == set(getattr(jaxpg, name).default_options)
+
+
+def test_every_listed_member_exists(cartpole_run):
+    """A docstring can name an attribute that is gone."""
     config = jaxpg.preset("CartPole-v1")
     trainer = jaxpg.make_trainer(config)
-    owners = {
-        "jaxpg": jaxpg,
-        "Config": config,
+    instances = {
         "Trainer": trainer,
-        "Algorithm": trainer.algorithm,
-        "PPO": trainer.algorithm,
         "Learner": trainer.algorithm,
-        "ActionSpace": jaxpg.Discrete(2),
         "Iteration": trainer.now(trainer.init(jax.random.key(0))),
-        "Samples": jaxpg.Samples._make(jaxpg.Samples._fields),
-        "TrainState": TrainState,
-        "Metrics": Metrics,
         "Policy": jaxpg.load_policy(cartpole_run),
         "Environment": jaxpg.make_env(config.env),
         "Team": Squad(),
-        "Game": Nim(),
-        "ReplayBuffer": jaxpg.ReplayBuffer((), 0, 0),
-        "ValueBins": jaxpg.ValueBins((), 0),
-        "Box": jaxpg.Box.between(0, 1, ()),
-        "RolloutState": jaxpg.reset(config.env, jax.random.key(0), 1),
-        "Moments": jaxpg.Moments.empty(),
     }
-    for owner, name, arguments in _ENTRIES:
-        member = getattr(owners.get(owner) or getattr(jaxpg, owner), name)
-        if arguments and not arguments.startswith("**"):
-            positional, _, by_name = (re.findall(r"\w+", part) for part in arguments.partition("*"))
-            parameters = list(inspect.signature(member).parameters)
-            assert parameters[: len(positional)] == positional, f"{owner}.{name}"
-            assert set(by_name) <= set(parameters), f"{owner}.{name}"
+    for owner, member in re.findall(r"(?m)^- \*\*`(\w+)\.(\w+)[`(]", read(DOCS / "api.md")):
+        assert hasattr(instances.get(owner) or getattr(jaxpg, owner), member), f"{owner}.{member}"
