@@ -31,7 +31,7 @@ test-h100: .venv-h100/.ready
 		tests/backends/test_kernels.py tests/backends/test_fused_path.py $(ARGS)
 
 # Each extra that a CPU can use, alone in a new environment. EXTRAS=pgx tries one.
-EXTRAS ?= brax playground craftax jumanji pgx jaxmarl gym atari envpool onnx wandb bench
+EXTRAS ?= brax playground craftax jumanji pgx jaxmarl pettingzoo gym atari envpool onnx wandb bench
 test-installs:
 	PYTHON=$(PYTHON) tests/envs/installs.sh $(EXTRAS)
 
@@ -67,6 +67,8 @@ clean:
 .venv-extras/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-extras
 	.venv-extras/bin/python $(INSTALL) ".[test,brax,playground,craftax,jumanji,pgx,jaxmarl,gym,atari,envpool,onnx,wandb]" optuna
+	# The extra pettingzoo, without mpe2's pygame-ce, which would overwrite the files of Craftax's pygame.
+	.venv-extras/bin/python -m pip install --quiet --no-compile --no-deps pettingzoo mpe2
 	touch $@
 
 .venv-h100/.ready: pyproject.toml

@@ -13,8 +13,9 @@ from jaxpg.envs.base import Environment, Team
 from jaxpg.envs.effects import refuse_without_effect
 from jaxpg.envs.host.adapting import adapt
 from jaxpg.envs.host.environment import HostEnvironment
-from jaxpg.envs.host.pool import EnvOrVector, refusing_failures
+from jaxpg.envs.host.pool import EnvOrVector, is_of_pettingzoo, refusing_failures
 from jaxpg.envs.host.spawning import without_forks
+from jaxpg.envs.host.teams import adapt_team
 from jaxpg.envs.suites import gymnax
 from jaxpg.envs.suites.robots.headless import import_mujoco
 from jaxpg.envs.suites.robots.randomizer import OPTION, split_options
@@ -39,7 +40,6 @@ _PACKAGES = {
         "Stable-Baselines3",
         "give one Gymnasium environment, or a function that builds it",
     ),
-    "pettingzoo": ("PettingZoo", "jaxpg steps only single agents in Python; wrap it as a gymnasium.Env"),
     "jaxmarl": (
         "JaxMARL",
         "give the MultiAgentEnv itself, without wrappers; see agent_id, critic_keys and log_info",
@@ -65,7 +65,8 @@ def make_env(source: EnvSource, params: Values | None = None, options: Values | 
 
     `source` is a gymnax id, `suite/name`, `module:name`, a gymnax environment, the
     `(env, params)` pair of `gymnax.make`, an `Environment`, a Brax, Playground, JaxMARL or Gymnasium
-    environment, a Gymnasium vector environment, or a class or function that returns one of these objects.
+    environment, a Gymnasium vector environment, a parallel one of PettingZoo, or a class or function
+    that returns one of these objects.
     `params` replaces parameters; `options` goes to the constructor.
     """
     if isinstance(source, Built):
@@ -131,7 +132,9 @@ def import_module(name: str) -> ModuleType:
     try:
         return importlib.import_module(name)
     except Exception as error:
-        raise InputError(f"cannot import module '{name}': {describe(error)}") from error
+        is_extra = isinstance(error, ModuleNotFoundError) and error.name in ("pettingzoo", "mpe2")
+        advice = '; in a clone of jaxpg, run: pip install ".[pettingzoo]"' * is_extra
+        raise InputError(f"cannot import module '{name}': {describe(error)}{advice}") from error
     finally:
         if is_here:
             sys.path.remove(folder)
@@ -148,8 +151,9 @@ def _adapt(source: EnvSource, params: Values, options: Values, label: str) -> En
         if params:
             raise InputError(f"{label} is built already, so it cannot take env_params")
         return made
-    if isinstance(made, EnvOrVector):
-        return adapt(made, None if made is source else functools.partial(source, **options), params, label)
+    if isinstance(made, EnvOrVector) or is_of_pettingzoo(made):
+        make = None if made is source else functools.partial(source, **options)
+        return (adapt_team if is_of_pettingzoo(made) else adapt)(made, make, params, label)
     if _is_of_jaxmarl(made):
         return load_suite("jaxmarl").adapt(made, params, label)
     if isinstance(made, Environment):

@@ -47,10 +47,17 @@ class Envs(NamedTuple):
     """The step at which it is cut: the time limit, or earlier in a staggered first episode."""
     episode_return: Array
     """With several agents, it has an entry for each, as rewards do."""
+    joined: Array | None = None
+    """In a team that agents may join late, those that are about to take their first step."""
 
     @property
     def episode_start(self) -> Array:
         return self.time == 0
+
+    def agent_starts(self, agents: int) -> Array:
+        """Whether the episode of each agent of a team starts, `[environment · agent]`."""
+        starts = self.episode_start.repeat(agents)
+        return starts if self.joined is None else starts | self.joined.ravel()
 
 
 class Outcome(NamedTuple):

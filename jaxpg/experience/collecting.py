@@ -5,7 +5,7 @@ from jaxpg.envs.wrappers.base import is_game
 from jaxpg.experience.collector import Actors, Behaviour, Collector, Method
 from jaxpg.experience.episodes import whole_episodes
 from jaxpg.experience.games import GameCollector
-from jaxpg.experience.host import HostCollector
+from jaxpg.experience.host import HostCollector, HostTeamCollector
 from jaxpg.experience.recording import Record
 from jaxpg.experience.records import Rollout
 from jaxpg.experience.setup import Setup
@@ -15,7 +15,7 @@ from jaxpg.experience.teams import TeamCollector
 
 def collector_for(setup: Setup, method: Method) -> Collector:
     if isinstance(setup.vector, HostTask):
-        return HostCollector(setup, method)
+        return (HostTeamCollector if setup.vector.agent_axis else HostCollector)(setup, method)
     if is_game(setup.vector.env):
         return GameCollector(setup, method)
     return (TeamCollector if setup.vector.agent_axis else Collector)(setup, method)

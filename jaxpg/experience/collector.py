@@ -229,7 +229,7 @@ class Collector:
         has_sequences = self.settings.steps_per_sequence < self.settings.rollout_length
 
         def act(carried: Carried, envs: Envs, drawn: PyTree) -> tuple[Carried, Action, Noted]:
-            obs, start = self._by_column(envs.obs), self._for_each_agent(envs.episode_start)
+            obs, start = self._by_column(envs.obs), self._starting(envs)
             if self._values_in_steps:
                 memory, outputs, of_final = step_with_final(
                     agent, params, moments, carried.memory, self._rows(envs.obs), start, carried.final_obs
@@ -339,6 +339,9 @@ class Collector:
 
     def _in_columns(self, played: Rollout) -> Rollout:
         return played
+
+    def _starting(self, envs: Envs) -> Array:
+        return envs.episode_start
 
     def _by_column(self, obs: Observation) -> Observation:
         return obs

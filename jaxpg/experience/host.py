@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxpg.envs.base import Varied
+from jaxpg.envs.host.pool import JOINED, STAYS, TRUNCATED
 from jaxpg.envs.host.task import NOT_RUNNING, HostTask
 from jaxpg.envs.traces import from_rows
 from jaxpg.envs.vector import Envs, Outcome, VectorEnv
@@ -23,6 +24,7 @@ from jaxpg.experience.episodes import blocks_needed
 from jaxpg.experience.recording import Record, record_play, refuse_tracers
 from jaxpg.experience.records import Rollout
 from jaxpg.experience.setup import Setup
+from jaxpg.experience.teams import TeamCollector
 from jaxpg.math.keys import Stream, seeds_of, streams_of
 from jaxpg.math.trees import at
 from jaxpg.networks.agent import ObsMoments
@@ -84,7 +86,9 @@ class HostCollector(Collector):
             nonlocal kept, drawn
             if step and step % length == 0:
                 drawn = self._randomness(behaviour, actors, np.int32(step))[2]
-            kept, chosen, actions = self._act(behaviour, kept, episodes.obs, episodes.time == 0, drawn)
+            kept, chosen, actions = self._act(
+                behaviour, kept, episodes.obs, self._starting(episodes.envs), drawn
+            )
             return chosen, actions
 
         record = record_play(episodes, act, length, self._blocks)
@@ -94,10 +98,9 @@ class HostCollector(Collector):
     def rehearse(self, behaviour: Behaviour, actors: Actors) -> Record:
         task, size = self._task, self.settings.num_envs
         step, _, drawn = self._randomness(behaviour, actors, np.int32(0))
-        obs = jax.tree.map(lambda field: np.zeros((size, *field.shape), field.dtype), task.obs_spec)
-        chosen = self._act(
-            behaviour, _OnDevice(step, actors.carry, actors.noise), obs, np.ones(size, bool), drawn
-        )[1]
+        obs = jax.tree.map(lambda like: np.zeros((size, *like.shape), like.dtype), task.start_shapes.obs)
+        starting = np.ones(size * self.setup.agents, bool)
+        chosen = self._act(behaviour, _OnDevice(step, actors.carry, actors.noise), obs, starting, drawn)[1]
 
         def steps_of(tree: PyTree, more: int = 0) -> PyTree:
             steps = (self._blocks or 1) * self.settings.rollout_length + more
@@ -105,13 +108,17 @@ class HostCollector(Collector):
 
         rows = jax.tree.map(lambda leaf: leaf.reshape(size, math.prod(leaf.shape[1:])), obs)
         real, flag = np.zeros(size, np.float32), np.zeros(size, bool)
-        outcome = Outcome(rows, real, flag, flag, real, flag, dict.fromkeys(task.reported_names, real))  # type: ignore[arg-type]
+        reward = np.zeros((size, *task.reward_shape), np.float32)
+        outcome = Outcome(rows, reward, flag, flag, reward, flag, dict.fromkeys(task.reported_names, real))  # type: ignore[arg-type]
         idle = flag if task.host.resets_in_next_step else None
-        return Record(*steps_of((rows, np.zeros(size, np.int32)), 1), *steps_of((chosen, outcome, idle)))
+        seats = reward.astype(np.int8) if task.agent_axis else None
+        rows, time, first_seats = steps_of((rows, np.zeros(size, np.int32), seats), 1)
+        chosen, outcome, idle, final_seats = steps_of((chosen, outcome, idle, seats))
+        return Record(rows, time, chosen, outcome, idle, first_seats, final_seats)
 
     def replaying(self, record: Record | None, actors: Actors) -> tuple[Collector, Actors]:
         assert record is not None
-        replay = Replay(self.setup, self.method, record)
+        replay = (Replay if record.seats is None else TeamReplay)(self.setup, self.method, record)
         return replay, Actors(replay.envs_at(jnp.int32(0)), actors.carry, None)
 
     def after_replay(self, before: Actors, after: Actors) -> Actors:
@@ -135,12 +142,17 @@ class HostCollector(Collector):
         self, behaviour: Behaviour, kept: _OnDevice, obs: Observation, episode_start: Array, drawn: PyTree
     ) -> tuple[_OnDevice, PyTree, Action]:
         agent, drawn = self.setup.agent, at(drawn, kept.step % self.settings.rollout_length)
+        obs = self._by_column(obs)
         carry, outputs = agent.step_outputs(
             behaviour.params, behaviour.obs_moments, kept.carry, obs, episode_start
         )
         noise, noted = self.choose(behaviour, outputs, (obs, episode_start), drawn, kept.noise)
-        chosen = noted.sample, noted.own
-        return _OnDevice(kept.step + 1, carry, noise), chosen, agent.environment_action(noted.sample)
+        actions = self._by_environment(agent.environment_action(noted.sample))
+        return _OnDevice(kept.step + 1, carry, noise), (noted.sample, noted.own), actions
+
+
+class HostTeamCollector(HostCollector, TeamCollector):
+    """It plays as on the host, with a column for each agent of a team."""
 
 
 class Replay(Collector):
@@ -148,14 +160,15 @@ class Replay(Collector):
 
     def __init__(self, setup: Setup, method: Method, record: Record) -> None:
         super().__init__(setup._replace(tuning=setup.tuning._replace(cheap_branches=False)), method)
-        self._record = record
+        self._record, self._obs_shapes = record, setup.vector.start_shapes.obs
 
     def begin(self, keys: Array, varied: Varied, correlated: bool) -> Actors:
         return Actors(self.envs_at(jnp.int32(0)), self._first_carry(self.settings.num_envs), None)
 
     def envs_at(self, step: Array) -> Envs:
-        obs, time = at((self._record.obs, self._record.time), step)
-        return Envs(from_rows(obs, self.setup.agent.obs_spec), step, {}, time, (), ())  # type: ignore[arg-type]
+        obs, time, seats = at((self._record.obs, self._record.time, self._record.seats), step)
+        joined = None if seats is None else seats == JOINED
+        return Envs(from_rows(obs, self._obs_shapes), step, {}, time, (), (), joined)  # type: ignore[arg-type]
 
     def choose(
         self,
@@ -170,7 +183,7 @@ class Replay(Collector):
     def _environments(self) -> VectorEnv:
         def move(keys: Array, envs: Envs, actions: Action) -> tuple[Envs, Outcome]:
             outcome, idle = at((self._record.outcome, self._record.idle), envs.state)
-            outcome = outcome._replace(final_obs=from_rows(outcome.final_obs, self.setup.agent.obs_spec))
+            outcome = outcome._replace(final_obs=from_rows(outcome.final_obs, self._obs_shapes))
             if idle is not None:  # so that no return runs through it
                 outcome = outcome._replace(terminated=outcome.terminated | idle)
             return self.envs_at(envs.state + 1), outcome
@@ -190,3 +203,18 @@ class Replay(Collector):
 
     def _block_of(self, first: Actors, steps: Array) -> Array:
         return lax.dynamic_slice_in_dim(steps, first.envs.state, self.settings.rollout_length)
+
+
+class TeamReplay(Replay, TeamCollector):
+    """An agent's own episode may also start after the team's, and be truncated before it."""
+
+    def _seats(self, before: Envs, after: Envs) -> tuple[PyTree, ...]:
+        first, last = at((self._record.seats, self._record.final_seats), before.state)
+        joined, truncated = first == JOINED, last == TRUNCATED
+        return joined | (first == STAYS), (last == STAYS) | truncated, joined, truncated
+
+    def _in_columns(self, played: Rollout) -> Rollout:
+        steps, (*_, joined, truncated) = super()._in_columns(played), played.extras.seats
+        return steps._replace(
+            episode_start=steps.episode_start | joined, truncated=steps.truncated | truncated
+        )

@@ -24,6 +24,10 @@ class Record(NamedTuple):
     outcome: Outcome
     idle: Array | None
     """The steps that only reset an environment, where the environments take such steps."""
+    seats: Array | None = None
+    """Of a team: who is to act, like `obs`."""
+    final_seats: Array | None = None
+    """What each step made of them, before any reset."""
 
 
 def record_play(
@@ -37,7 +41,8 @@ def record_play(
         length: The steps in a block.
         blocks: How many the record has room for, where episodes have to be whole.
     """
-    room, starts, steps, playing = length * (blocks or 1), [(episodes.obs, episodes.time)], [], None
+    room, steps, playing = length * (blocks or 1), [], None
+    starts = [(episodes.obs, episodes.time, episodes.seats)]
     for step in range(room):
         if step >= length:
             unfinished = episodes.time > 0
@@ -46,18 +51,23 @@ def record_play(
                 break
         if playing is None or playing.any():
             chosen, actions = act(step)
-            latest = chosen, episodes.step(actions, playing), episodes.idle
-        starts.append((episodes.obs, episodes.time))
+            latest = chosen, episodes.step(actions, playing), episodes.idle, episodes.final_seats
+        starts.append((episodes.obs, episodes.time, episodes.seats))
         steps.append(latest)  # past the last end it only fills the block, and is marked as unused
     if blocks and (episodes.time > 0)[slice(None) if playing is None else playing].any():
         raise EnvFailure(
             "an episode outlasted its time limit, and this algorithm has to keep whole ones; wrap the "
-            "environment, outermost, in a gymnasium.wrappers.TimeLimit as long as the longest"
+            "environment, outermost, in a gymnasium.wrappers.TimeLimit as long as the longest, or set "
+            "max_steps_in_episode"
         )
-    (obs, time), (chosen, outcome, idle) = _stacked(starts, room + 1), _stacked(steps, room)
+    (obs, time, seats), (chosen, outcome, idle, final_seats) = (
+        _stacked(starts, room + 1),
+        _stacked(steps, room),
+    )
     obs, final_obs = jax.tree.map(lambda leaf: leaf.reshape(*leaf.shape[:2], -1), (obs, outcome.final_obs))
-    has_idle_steps = episodes.task.host.resets_in_next_step
-    return Record(obs, time, chosen, outcome._replace(final_obs=final_obs), idle if has_idle_steps else None)  # type: ignore[arg-type]
+    fields: PyTree = time, chosen, outcome._replace(final_obs=final_obs), idle, seats, final_seats
+    record = Record(obs, *fields)
+    return record if episodes.task.host.resets_in_next_step else record._replace(idle=None)
 
 
 def refuse_tracers(label: str, inputs: PyTree) -> None:

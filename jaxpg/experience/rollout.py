@@ -303,7 +303,7 @@ def _rollout_on_host(
         refuse_tracers(task.host.label, action)
         return (action, extras), action
 
-    obs, time, (action, extras), outcome, idle = record_play(episodes, act, length)
+    obs, time, (action, extras), outcome, idle, *_ = record_play(episodes, act, length)
     outcome = outcome._replace(info=of_each_step(outcome.info))
     steps = _recorded(at(obs, slice(-1)), time[:-1], action, outcome, extras)
     if idle is not None:

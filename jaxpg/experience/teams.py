@@ -24,16 +24,23 @@ class TeamCollector(Collector):
     def _observe(
         self, carried: Carried, noted: Noted, before: Envs, after: Envs, outcome: Outcome
     ) -> tuple[Carried, Noted]:
-        alive = merged((seats_in(before.state), seats_in(after.state)))
-        return super()._observe(carried, noted._replace(seats=alive), before, after, outcome)
+        seats = merged(self._seats(before, after))
+        return super()._observe(carried, noted._replace(seats=seats), before, after, outcome)
+
+    def _seats(self, before: Envs, after: Envs) -> tuple[Array, ...]:
+        """Who acted in a step, and who was not terminated by it."""
+        return seats_in(before.state), seats_in(after.state)
 
     def _in_columns(self, played: Rollout) -> Rollout:
         own = {name: getattr(played, name) for name in ("obs", "next_obs", "reward", "episode_return")}
         alike = "time", "episode_start", "terminated", "truncated", "used", "info"
         shared = self._for_each_agent({name: getattr(played, name) for name in alike}, 1)
         steps = played._replace(**merged(own, 1), **shared)
-        alive, survived = played.extras.seats
+        alive, survived, *_ = played.extras.seats
         return steps._replace(terminated=steps.terminated | ~survived, used=alive & steps.played)
+
+    def _starting(self, envs: Envs) -> Array:
+        return envs.agent_starts(self.setup.agents)
 
     def _by_column(self, obs: Observation) -> Observation:
         return merged(obs)

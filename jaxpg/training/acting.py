@@ -76,7 +76,7 @@ def seat_of(episodes: Array) -> Array:
 def at_once(actor: Actor, agents: int, carry: Carry, envs: Envs, keys: Array) -> tuple[Carry, Action]:
     """Every agent of a team acts."""
     obs, own_keys = merged((envs.obs, jax.vmap(lambda key: jax.random.split(key, agents))(keys)))
-    carry, actions = actor.act(carry, obs, jnp.repeat(envs.episode_start, agents), own_keys)
+    carry, actions = actor.act(carry, obs, envs.agent_starts(agents), own_keys)
     return carry, by_environment(actions, agents)
 
 

@@ -7,12 +7,13 @@ from jaxpg.envs.base import Environment
 from jaxpg.envs.effects import refuse_without_effect
 from jaxpg.envs.host.environment import HostEnvironment
 from jaxpg.envs.host.task import HostTask
+from jaxpg.envs.host.teams import is_central
 from jaxpg.envs.params import shared_params
 from jaxpg.envs.suites.gymnax import GymnaxEnvironment
 from jaxpg.envs.vector import VectorEnv
 from jaxpg.envs.wrappers.applying import with_wrappers
 from jaxpg.envs.wrappers.base import agent_axis, is_game
-from jaxpg.envs.wrappers.seats import WORLD_STATE, seated
+from jaxpg.envs.wrappers.seats import seated
 from jaxpg.errors import InputError
 from jaxpg.kinds import numbers_of
 from jaxpg.spaces.observations import entries
@@ -29,9 +30,12 @@ def make_task(
         return HostTask(config, env, kept_info or {}, traced, fixed)
     if config.env_workers != "auto":
         raise InputError("env_workers has no effect with an environment in JAX; devices sets the cores")
-    central = any(key.partition(".")[0] == WORLD_STATE for key in config.critic_keys)
     task = with_wrappers(
-        config, seated(env, config.agent_id, central), kept_info or {}, shared_params(env, traced), fixed
+        config,
+        seated(env, config.agent_id, is_central(config)),
+        kept_info or {},
+        shared_params(env, traced),
+        fixed,
     )
     if config.reset_pool and task.ranges:
         raise InputError(

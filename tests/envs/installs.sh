@@ -32,6 +32,10 @@ for extra in "$@"; do
         train jaxmarl/MPE_simple_spread_v3
         venv/bin/jaxpg render runs/jaxmarl/MPE_simple_spread_v3 --out team.gif
         ;;
+    pettingzoo)
+        train mpe2.simple_spread_v4:parallel_env --critic-keys world_state
+        venv/bin/jaxpg render runs/mpe2.simple_spread_v4:parallel_env --out team.gif
+        ;;
     gym)
         train gym/LunarLander-v3
         train gym/Hopper-v5

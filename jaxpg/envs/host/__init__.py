@@ -1,4 +1,4 @@
-"""Environments that step on the host, in Python or C++: Gymnasium's and EnvPool's.
+"""Environments that step on the host, in Python or C++: Gymnasium's, EnvPool's and PettingZoo's.
 
-A worker process imports `workers` and `wrappers`, so those, and what they import, never import JAX.
+A worker process imports `workers`, `wrappers` and `seats`, so those, and what they import, never import JAX.
 """

@@ -6,7 +6,7 @@ import functools
 import multiprocessing
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import numpy as np
@@ -29,7 +29,7 @@ from jaxpg.envs.params import LIMIT, check_names, checked_params
 from jaxpg.errors import InputError, describe
 from jaxpg.types import Value, Values
 
-_COMPARED_STEPS, _PATIENCE_SECONDS = 32, 2
+COMPARED_STEPS, _PATIENCE_SECONDS = 32, 2
 
 _LIMIT_ONLY_CUTS = tuple(
     f"envpool.{family}." for family in ("atari", "box2d", "classic_control", "mujoco", "toy_text")
@@ -66,10 +66,19 @@ class Single(HostEnvironment):
             self._read_spaces(env)
             self.draws_with_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
             limit = {name: params[name] for name in params.keys() - fixed.keys()}
-            self._try_out(self._copies(Recipe(lambda: env), ())(), declared_limit(env), limit)
+            self._try_out(self._copies(Recipe(lambda: env), ())(), self._declared_limit(env), limit)
         for name, value in self.make.fixed.items():
             refuse_if_worked_from(self, name)
             refuse_without_effect(self, name, [value], {})
+
+    @classmethod
+    def of_built(cls, label: str, env: gymnasium.Env, params: Values) -> Self:
+        """Copies of the user's own `env`."""
+        template = template_of(env, label, cls._some_steps)
+        with contextlib.closing(template(0)) as first:
+            single = cls(label, first, template, params)
+        single.original = None if single.make.fixed else env
+        return single
 
     @property
     def params(self) -> Values:  # type: ignore[override]
@@ -99,6 +108,23 @@ class Single(HostEnvironment):
         check_wrappers(self.label, env)
         super().__init__(self.label, env, Reader(env.observation_space, first_observation(env, 0)))
 
+    def _declared_limit(self, env: gymnasium.Env) -> Declared:
+        return declared_limit(env)
+
+    @staticmethod
+    def _some_steps(env: gymnasium.Env) -> list[object]:
+        """What `env` itself gives, without its wrappers, in one short play that is always the same."""
+        env = env.unwrapped
+        space = copy.deepcopy(env.action_space)
+        space.seed(0)
+        seen = [copy.deepcopy(first_observation(env, 0))]
+        for _ in range(COMPARED_STEPS):
+            obs, reward, terminated, truncated, _ = env.step(space.sample())
+            seen += [copy.deepcopy(obs), float(reward)]
+            if terminated or truncated:
+                break
+        return seen
+
     def _copies(self, make: Recipe, info: Sequence[str] | None) -> Callable[[], Copies]:
         return functools.partial(Copies, make, self.reader, self.action_form, info)
 
@@ -125,7 +151,9 @@ class Single(HostEnvironment):
                 f"{self.action_space}; also give env_params the {name} whose bounds are widest"
             )
         if variant._layout() != self._layout():
-            raise InputError(f"{where} {self.label} has observations of another shape, so {name} cannot vary")
+            raise InputError(
+                f"{where} {self.label} has other agents or observations of another shape; it cannot vary"
+            )
 
     def _layout(self) -> object:
         return self.reader.leaves, self.obs_categories, self.obs_starts
@@ -153,7 +181,7 @@ class Single(HostEnvironment):
         for obs, moved in self.random_play(2):  # to an end in the worker's share, where a reward often comes
             here.append((obs, moved))
             has_ended |= moved.terminated[1] or moved.truncated[1]
-            if len(here) >= _COMPARED_STEPS and (has_ended or time.monotonic() > deadline):
+            if len(here) >= COMPARED_STEPS and (has_ended or time.monotonic() > deadline):
                 break
         try:
             agree = repeats(here, random_steps(self.action_space, workers, 2, self.limits.cut))
@@ -225,12 +253,7 @@ def adapt(env: Any, make: Callable[[], Any] | None, params: Values, label: str) 
                 env, make = unclipped(), unclipped
                 afterwards.callback(env.close)
             return Vector(label, env, make, params)
-        if make is not None:
-            return Single(label, env, make, params)
-        template = template_of(env, label)
-        single = Single(label, afterwards.enter_context(template(0)), template, params)
-        single.original = None if single.make.fixed else env
-        return single
+        return Single.of_built(label, env, params) if make is None else Single(label, env, make, params)
 
 
 def _ale_with_scores(env: VectorEnv, label: str) -> Callable[[], VectorEnv] | None:
@@ -263,14 +286,14 @@ def _pooled_object(env: Any, params: Values, label: str) -> Pooled:
     return pooled
 
 
-def template_of(env: gymnasium.Env, label: str) -> Template:
-    """Refuses an `env` that a copy would not reproduce."""
+def template_of(env: gymnasium.Env, label: str, some_steps: Callable[[gymnasium.Env], object]) -> Template:
+    """Refuses an `env` whose copy would not give the same `some_steps`."""
     try:
         template = Template(env)
         first = template()
     except Exception as error:
         raise InputError(f"cannot copy {label} ({describe(error)}); {_ADVICE}") from error
-    with first:
+    with contextlib.closing(first):
         for kind in {kind for kind in template.shared if isinstance(kind, type)}:
             if refers_to(kind, layers_of(env)):
                 raise InputError(
@@ -278,19 +301,7 @@ def template_of(env: gymnasium.Env, label: str) -> Template:
                 )
         # MuJoCo's and Box2D's are copied by calling their constructors again, which loses any later change.
         if isinstance(env.unwrapped, gymnasium.utils.EzPickle) and not data_equivalence(
-            _some_steps(env.unwrapped), _some_steps(first.unwrapped), exact=True
+            some_steps(env), some_steps(first), exact=True
         ):
             raise InputError(f"{label} was changed after it was built, and a copy would not be; {_ADVICE}")
     return template
-
-
-def _some_steps(env: gymnasium.Env) -> list[object]:
-    space = copy.deepcopy(env.action_space)
-    space.seed(0)
-    seen = [copy.deepcopy(first_observation(env, 0))]
-    for _ in range(_COMPARED_STEPS):
-        obs, reward, terminated, truncated, _ = env.step(space.sample())
-        seen += [copy.deepcopy(obs), float(reward)]
-        if terminated or truncated:
-            break
-    return seen

@@ -43,7 +43,7 @@ class Copies:
 
     def render(self) -> PyTree:
         env = self._envs[0]
-        if "rgb_array" in env.metadata.get("render_modes", ()):
+        if "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ()):
             env.unwrapped.render_mode = "rgb_array"
         return env.render()
 

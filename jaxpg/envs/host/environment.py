@@ -13,9 +13,11 @@ from jax import Array
 
 from jaxpg.envs.base import Environment, Varied
 from jaxpg.envs.host.limits import Declared, limits_of
-from jaxpg.envs.host.pool import Entries, EnvOrVector, Pool, Stepped, with_rows
+from jaxpg.envs.host.pool import SEATS, Entries, EnvOrVector, Pool, Stepped, with_rows
 from jaxpg.envs.host.values import ActionForm, Reader
 from jaxpg.envs.params import LIMIT, checked_params
+from jaxpg.envs.settings import ObservationSettings
+from jaxpg.envs.wrappers.seats import by_environment
 from jaxpg.errors import InputError
 from jaxpg.spaces import declared
 from jaxpg.spaces.base import ActionSpace
@@ -51,6 +53,14 @@ def repeats(played: Sequence[RandomStep], again: Iterator[RandomStep]) -> bool:
 
 
 def random_actions(space: ActionSpace, random: np.random.Generator, obs: Entries, size: int) -> Action:
+    if SEATS in obs:
+        agents = obs[SEATS].shape[1]
+        each = {
+            name: entry.reshape(size * agents, *entry.shape[2:])
+            for name, entry in obs.items()
+            if name != SEATS
+        }
+        return by_environment(random_actions(space, random, each, size * agents), agents)
     draws = random.random((size, space.policy_size), np.float32)
     fault = space.mask_fault({name: entry.shape[1:] for name, entry in obs.items()})  # it is refused later
     return space.legal_from_uniform(draws, {} if fault else obs)  # type: ignore[arg-type]
@@ -113,6 +123,14 @@ class HostEnvironment(Environment):
         size, is_cut = self.num_envs or size, not (self.in_lockstep and self.limits.is_a_guess)
         with contextlib.closing(self.pool(size, info)) as pool:
             yield from random_steps(self.action_space, pool, size, self.limits.cut if is_cut else math.inf)
+
+    def seen_under(self, settings: ObservationSettings) -> "HostEnvironment":
+        """This environment, with whatever `settings` add to a team's observations."""
+        return self
+
+    def observation(self, frame: Entries) -> Observation:
+        """What an agent takes, from the entries that a pool has given."""
+        return as_observation(frame)
 
     def blank_observation(self, size: int) -> Entries:
         return {name: np.zeros((size, *leaf.shape), leaf.dtype) for name, leaf in self.reader.leaves.items()}

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxpg.envs.host.environment import as_observation
-from jaxpg.envs.host.pool import Entries, Pool, with_rows
+from jaxpg.envs.host.pool import JOINED, SEATS, TRUNCATED, Entries, Pool, with_rows
 from jaxpg.envs.host.values import rows_of
 from jaxpg.envs.settings import INFO_PREFIX, STEP_PREFIX
 from jaxpg.envs.vector import Envs, Outcome
@@ -39,6 +38,7 @@ class Episodes:
         obs: What the next actions are chosen from. Each step makes new arrays of this and of `time`.
         time: The actions taken in each episode.
         idle: The environments whose last step only reset them, and is nothing to learn from.
+        final_seats: What that step made of each agent of a team, before any reset.
         varied: Each environment's values of the parameters that vary, which it takes at its next reset.
     """
 
@@ -49,10 +49,12 @@ class Episodes:
         """Where frames are stacked, those before the latest."""
         self._next_history: PyTree = {}
         self._steps, self._deadline = np.zeros((2, size), np.int32)  # steps differ from time by action_repeat
-        self._return, self._totals = np.zeros(size), _InfoTotals(task.summaries, size, INFO_PREFIX)
+        self._return = np.zeros((size, *task.reward_shape))
+        self._totals = _InfoTotals(task.summaries, size, INFO_PREFIX)
         self._of_step = _InfoTotals(task.step_summaries, size, STEP_PREFIX)
         self.time, self.idle = np.zeros(size, np.int32), np.zeros(size, bool)
         self.obs: Observation = None
+        self.final_seats: np.ndarray | None = None
         self.varied: Entries = {}
         self._seeds, self._begun = np.zeros((2, size), np.uint32)
         """Each environment's latest seed, and the episodes since. They are what its redraws depend on."""
@@ -60,7 +62,13 @@ class Episodes:
     @property
     def envs(self) -> Envs:
         """What a policy may read of them."""
-        return Envs(self.obs, (), {}, self.time, (), self._return.copy())  # type: ignore[arg-type]
+        joined = None if self.seats is None else self.seats == JOINED
+        return Envs(self.obs, (), {}, self.time, (), self._return.copy(), joined)  # type: ignore[arg-type]
+
+    @property
+    def seats(self) -> np.ndarray | None:
+        """For each agent of a team, whether it is to act."""
+        return self._frame.get(SEATS)
 
     def begin(
         self, seeds: np.ndarray | None, count: int | None = None, cuts: np.ndarray | None = None
@@ -100,6 +108,9 @@ class Episodes:
         resets_itself = (terminated | truncated) & task.host.in_lockstep
         truncated = truncated | cut | (self.time >= self._deadline)
         to_restart = terminated | truncated if resets else resets_itself
+        self.final_seats = self.seats
+        if task.frames and self.seats is not None:
+            self._forget_frames(self.seats == JOINED)
         self._update_obs()
         staggered = self._deadline < _NEVER
         outcome = Outcome(self.obs, reward, terminated, truncated, self._return.copy(), staggered, info)  # type: ignore[arg-type]
@@ -110,8 +121,11 @@ class Episodes:
         return outcome
 
     def _repeat(self, rows: np.ndarray, actions: Action) -> _Moved:
-        """Hold each action for `action_repeat` steps, or up to the end of its episode."""
-        total = _Moved(np.zeros(self.size), *np.zeros((4, self.size), bool))
+        """Hold each action for `action_repeat` steps, or up to the end of its episode.
+
+        A team also chooses anew when an agent joins it, or is cut off and has to bootstrap from there.
+        """
+        total = _Moved(np.zeros_like(self._return), *np.zeros((4, self.size), bool))
         for _ in range(self.task.action_repeat):
             at = slice(None) if len(rows) == self.size else rows  # a slice is much the faster
             moved = self.pool.step(rows, rows_of(actions, at))
@@ -127,7 +141,10 @@ class Episodes:
             if moved.idle is not None:
                 total.idle[at] = moved.idle
             total.at_limit[at] = (self._steps[at] >= self.task.host.limits.cut) & ~total.idle[at]
-            if not (rows := rows[~(total.terminated | total.truncated | total.at_limit)[at]]).size:
+            stops = (total.terminated | total.truncated | total.at_limit)[at]
+            if SEATS in moved.obs:
+                stops |= ((moved.obs[SEATS] == JOINED) | (moved.obs[SEATS] == TRUNCATED)).any(1)
+            if not (rows := rows[~stops]).size:
                 break
         return total
 
@@ -153,13 +170,17 @@ class Episodes:
         self.time[rows] = self._steps[rows] = self._return[rows] = 0
         self._deadline[rows] = _NEVER
         self._totals.clear(rows)
-        if frames := self.task.frames:
-            for name, first in frames.first_history(entries(as_observation(self._frame))).items():
-                self._history.setdefault(name, first)[rows] = first[rows]
+        self._forget_frames(rows)
         self._update_obs()
 
+    def _forget_frames(self, where: np.ndarray) -> None:
+        """For those environments or agents, the latest frame stands for the earlier ones too."""
+        if frames := self.task.frames:
+            for name, first in frames.first_history(entries(self.task.host.observation(self._frame))).items():
+                self._history.setdefault(name, first)[where] = first[where]
+
     def _update_obs(self) -> None:
-        self.obs = as_observation(self._frame)
+        self.obs = self.task.host.observation(self._frame)
         if frames := self.task.frames:
             stack, self._next_history = frames.push(self._history, entries(self.obs))
             self.obs = stack if isinstance(self.obs, dict) else stack["obs"]

@@ -1,6 +1,7 @@
 """The protocol of a set of environments on the host, and how their failures are told."""
 
 import contextlib
+import sys
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Protocol, TypeAlias
 
@@ -15,6 +16,11 @@ EnvOrVector: TypeAlias = gymnasium.Env | gymnasium.vector.VectorEnv
 
 Entries: TypeAlias = dict[str, np.ndarray]
 """Observations by the name of each entry, with the environments first. A lone array is named ''."""
+
+SEATS = " seats"
+"""In a team's entries: for each agent, one of the following."""
+ABSENT, JOINED, STAYS, TRUNCATED = range(4)
+"""It is gone or yet to come; it is to take its first step, or a later one; or it has just been cut off."""
 
 
 class EnvFailure(RunError):
@@ -53,7 +59,18 @@ class Pool(Protocol):
 
 def layers_of(env: EnvOrVector) -> list[EnvOrVector]:
     """`env` and all that it wraps, from the outside in."""
+    if is_of_pettingzoo(env):
+        inner = vars(env).get("aec_env", vars(env).get("env"))
+        return [env, *(layers_of(inner) if is_of_pettingzoo(inner) else ())]  # type: ignore[arg-type]
     return [env, *(layers_of(env.env) if isinstance(env, gymnasium.Wrapper | VectorWrapper) else ())]
+
+
+def is_of_pettingzoo(env: object, *bases: str) -> bool:
+    """Whether it is one of PettingZoo's `bases`, or without any, either a parallel or an AEC environment."""
+    library = sys.modules.get("pettingzoo.utils.env")  # if it is not loaded, it cannot have made `env`
+    return library is not None and any(
+        isinstance(env, getattr(library, base)) for base in bases or ("ParallelEnv", "AECEnv")
+    )
 
 
 def with_rows(entries: Entries, rows: np.ndarray, values: Entries) -> Entries:

@@ -15,16 +15,19 @@ import numpy as np
 from jax import Array
 
 from jaxpg.backends.loops import PythonLoops
-from jaxpg.envs.base import Environment, Transition, Varied
+from jaxpg.envs.base import Environment, Team, Transition, Varied
 from jaxpg.envs.host.environment import HostEnvironment, NoWorkers, as_observation
 from jaxpg.envs.host.episodes import Episodes
 from jaxpg.envs.host.pool import Entries, refusing_failures
+from jaxpg.envs.host.teams import is_central
 from jaxpg.envs.params import LIMIT, draw_params, shared_params
 from jaxpg.envs.settings import TaskSettings
 from jaxpg.envs.vector import Envs, EpisodeStep, Outcome, VectorEnv
 from jaxpg.envs.wrappers.applying import with_wrappers
+from jaxpg.envs.wrappers.base import agent_axis
 from jaxpg.envs.wrappers.frames import frames_of
 from jaxpg.envs.wrappers.info import summaries_of
+from jaxpg.envs.wrappers.seats import seated
 from jaxpg.kinds import numbers_of
 from jaxpg.math.keys import numbered_keys, seeds_of
 from jaxpg.process.limits import usable_cores
@@ -67,6 +70,7 @@ class HostTask(VectorEnv):
         ranges = {name: ends for name, ends in settings.env_ranges.items() if name not in fixed}
         varying = {name: numbers_of(ends) for name, ends in ranges.items()} | dict(traced)
         host.check_varied(varying)
+        host = host.seen_under(settings)
         self.host, self.action_repeat, self._workers = host, settings.action_repeat, settings.env_workers
         self.one_device_because, self.action_form = f"{host.label} steps on the host", host.action_form
         self.divergence_limit: float | None = settings.divergence_limit
@@ -74,9 +78,12 @@ class HostTask(VectorEnv):
         self.step_summaries = _summaries(host, kept) if kept else {}
         self._patterns = {name: how for name, how in settings.log_info.items() if "*" in name}
         self._names_met, self._has_told_of_cut = set(self.summaries), False
-        outline = _Outline(host, [*self.summaries, *self.step_summaries])
+        outline = (_TeamOutline if agent_axis(host) else _Outline)(
+            host, [*self.summaries, *self.step_summaries]
+        )
         outline.params = {name: host.params[name] for name in varying}
-        task = with_wrappers(settings, outline, self.step_summaries, shared_params(outline, traced), fixed)
+        env = seated(outline, settings.agent_id, is_central(settings))
+        task = with_wrappers(settings, env, self.step_summaries, shared_params(outline, traced), fixed)
         super().__init__(task.env, task.ranges, task.shared)
         self.redrawn = ranges if settings.redraw_ranges else {}
         """The parameters that are drawn anew for each episode."""
@@ -235,12 +242,21 @@ class _Outline(Environment):
     """Zeros in the shapes that `host` gives."""
 
     def __init__(self, host: HostEnvironment, info: Sequence[str]) -> None:
-        self._leaves, self._info = host.reader.leaves, info
+        self._leaves, self._info, self._agents = host.reader.leaves, info, agent_axis(host)
         self.action_space, self.time_limit = host.action_space, host.time_limit
         self.obs_categories, self.obs_starts = host.obs_categories, host.obs_starts
 
     def reset(self, key: Array, varied: Varied) -> tuple[PyTree, EnvState]:
-        return as_observation({name: jnp.zeros(x.shape, x.dtype) for name, x in self._leaves.items()}), ()
+        zeros = {
+            name: jnp.zeros((*self._agents, *leaf.shape), leaf.dtype) for name, leaf in self._leaves.items()
+        }
+        return as_observation(zeros), ()
 
     def step(self, key: Array, state: EnvState, action: Action, varied: Varied) -> Transition:
         return Transition(*self.reset(key, varied), 0.0, False, info=dict.fromkeys(self._info, 0.0))
+
+
+class _TeamOutline(_Outline, Team):
+    def __init__(self, host: HostEnvironment, info: Sequence[str]) -> None:
+        super().__init__(host, info)
+        (self.num_agents,) = self._agents

@@ -121,7 +121,7 @@ def _joined(parts: Sequence[PyTree], order: np.ndarray) -> PyTree:
     first = parts[0]
     if isinstance(first, Stepped):
         names = {name for part in parts for name in part.info}  # a share may lack some
-        infos = [dict.fromkeys(names, np.full_like(part.reward, np.nan)) | part.info for part in parts]
+        infos = [dict.fromkeys(names, np.full(len(part.reward), np.nan)) | part.info for part in parts]
         fields = zip(*(part[:4] for part in parts), strict=True)
         return Stepped(*(_joined(field, order) for field in (*fields, infos)))
     if isinstance(first, dict):

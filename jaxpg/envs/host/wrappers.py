@@ -21,7 +21,7 @@ class MaskFromInfo(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
-        self._size = _mask_size(env.action_space)
+        self._size = mask_size(env.action_space)
         if not self._size:
             raise InputError("MaskFromInfo cannot mask continuous actions")
         self.observation_space = spaces.Dict(
@@ -41,13 +41,7 @@ class MaskFromInfo(gymnasium.Wrapper):
     def _mask_in(self, info: dict[str, PyTree]) -> np.ndarray:
         if "action_mask" not in info:
             raise EnvFailure("MaskFromInfo finds no action_mask in the info of a reset or a step")
-        mask = _flat(info["action_mask"], self.action_space)
-        if mask.size != self._size:
-            raise EnvFailure(
-                f"info['action_mask'] has {mask.size} entries, but {self.action_space} needs {self._size}: "
-                "one for each value of each choice"
-            )
-        return (mask != 0).astype(np.int8)
+        return checked_mask(info["action_mask"], self.action_space)
 
 
 class OwnFinalObservation(gymnasium.Wrapper):
@@ -75,9 +69,19 @@ def build(spec: EnvSpec, wrappers: Sequence[type], **options: PyTree) -> gymnasi
     return env
 
 
-def _mask_size(space: gymnasium.Space) -> int:
+def checked_mask(given: PyTree, space: gymnasium.Space) -> np.ndarray:
+    """The mask that is `given` in an info, with an entry for each value of each choice in `space`."""
+    if (mask := _flat(given, space)).size != mask_size(space):
+        raise EnvFailure(
+            f"info['action_mask'] has {mask.size} entries, but {space} needs {mask_size(space)}: "
+            "one for each value of each choice"
+        )
+    return (mask != 0).astype(np.int8)
+
+
+def mask_size(space: gymnasium.Space) -> int:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return sum(map(_mask_size, space.values() if isinstance(space, spaces.Dict) else space))
+        return sum(map(mask_size, space.values() if isinstance(space, spaces.Dict) else space))
     if isinstance(space, spaces.MultiBinary):
         return 2 * spaces.flatdim(space)
     if not isinstance(space, spaces.Box):
@@ -88,7 +92,7 @@ def _mask_size(space: gymnasium.Space) -> int:
 def _flat(mask: PyTree, space: Any) -> np.ndarray:
     """From a mask as `space.sample` takes it, or one that is flat already. None allows every value."""
     if mask is None:
-        return np.ones(_mask_size(space), np.int8)
+        return np.ones(mask_size(space), np.int8)
     if isinstance(space, spaces.Dict) and isinstance(mask, dict):
         if strays := mask.keys() - space.keys():
             raise EnvFailure(f"info['action_mask'] names {strays.pop()!r}, which is no part of {space}")
@@ -97,6 +101,6 @@ def _flat(mask: PyTree, space: Any) -> np.ndarray:
         parts = space if isinstance(space, spaces.Tuple) and len(space) == len(mask) else [None] * len(mask)
         return np.concatenate([_flat(own, part) for own, part in zip(mask, parts, strict=True)])
     mask = np.ravel(mask)
-    if isinstance(space, spaces.MultiBinary) and 2 * mask.size == _mask_size(space) and mask.dtype == np.int8:
+    if isinstance(space, spaces.MultiBinary) and 2 * mask.size == mask_size(space) and mask.dtype == np.int8:
         return np.stack([mask != 1, mask != 0], 1).ravel()  # 0 and 1 are forced, and 2 is free
     return mask
