@@ -66,6 +66,9 @@ class Environment(ABC):
     as_released: frozenset[str] = frozenset()
     """Internal: those that an earlier release's run set. Nothing follows from them, and none is refused."""
 
+    one_device_because: str = ""
+    """Internal: what keeps it to one batch at a time, if anything does."""
+
     @abstractmethod
     def reset(self, key: Array, varied: Varied) -> tuple[PyTree, EnvState]:
         """A fresh `(observation, state)`. `varied` has the `params` that the run sets or varies."""

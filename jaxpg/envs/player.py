@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxpg.envs.base import Environment, Transition, Varied
+from jaxpg.envs.overflow import OVERFLOW, unless_overflowed
 from jaxpg.envs.vector import Envs, EpisodeStep, VectorEnv
 from jaxpg.types import Action, PyTree
 
@@ -83,11 +84,13 @@ class Player:
         step = self._vector.loops.jit(self._step)
         while play.playing.any():
             play, moved = step(weights, *constants, play)
+            unless_overflowed(play.info)
             yield play, moved
 
     def _begin(self, deal: Deal, carry: PyTree) -> tuple[Play, Array, EpisodeStep]:
         envs, playing, keys, step = self._vector.open_episodes(*deal)
-        info = dict.fromkeys(self._vector.info_names, envs.time.astype(np.float32))
+        names = (*self._vector.info_names, *[OVERFLOW] * self._vector.on_warp)
+        info = dict.fromkeys(names, envs.time.astype(np.float32))
         return Play(envs.time[0], envs, carry, playing, envs.episode_return, info), keys, step
 
     def _step(self, weights: PyTree, keys: Array, step: EpisodeStep, play: Play) -> tuple[Play, Transition]:

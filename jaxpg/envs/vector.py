@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxpg.backends.loops import CompiledLoops
 from jaxpg.envs.base import Environment, Transition, Varied
 from jaxpg.envs.host.values import ActionForm
+from jaxpg.envs.overflow import OVERFLOW, bounded_in, overflow_in
 from jaxpg.envs.params import check_names, draw_params
 from jaxpg.envs.traces import storage_dtypes, work_of
 from jaxpg.envs.wrappers.base import Wrapper, agent_axis, arrays_in, reward_shape, some_action, unwrapped_env
@@ -102,6 +103,8 @@ class VectorEnv:
     """How it takes its actions, where that is not as JAX's arrays."""
     has_callbacks = False
     """Whether the run calls the user's code between its steps."""
+    on_warp = False
+    """Whether MuJoCo Warp steps it. Each step's info then has `OVERFLOW`."""
 
     def __init__(
         self,
@@ -130,6 +133,8 @@ class VectorEnv:
                 f"the environment cannot be traced: {describe(error)}\n`jaxpg check-env` says more"
             ) from error
         self.obs_spec = self._observation_spec()
+        self.on_warp = bool(bounded_in(self.start_shapes.state))
+        self.one_device_because = self.one_device_because or unwrapped_env(env).one_device_because
         self._storage_dtypes, self.has_costly_reset = self._read_traces()
 
     def compact(self, obs: Observation) -> Observation:
@@ -170,6 +175,10 @@ class VectorEnv:
 
     def _advance(self, envs: Envs, moved: Transition) -> tuple[Envs, Outcome]:
         """Apply the time limit, and keep the episodes' totals."""
+        if self.on_warp:  # outside the wrappers, which would take this NaN for a divergence, and go on
+            overflow = overflow_in(moved.state)
+            reward = where_each(overflow > 0, jnp.full_like(moved.reward, jnp.nan), moved.reward)
+            moved = moved._replace(reward=reward, info={**moved.info, OVERFLOW: jnp.float32(overflow)})
         time, episode_return = envs.time + 1, envs.episode_return + moved.reward
         terminated, at_deadline = jnp.asarray(moved.terminated), time >= envs.deadline
         truncated = at_deadline | moved.truncated

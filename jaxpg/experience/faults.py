@@ -1,4 +1,4 @@
-"""Where a run first went wrong: a NaN, an infinity, a step with no legal action, or one past the budget."""
+"""Where a run first went wrong: a NaN, an infinity, no legal action, an overflow, or a spent budget."""
 
 from typing import NamedTuple
 
@@ -7,21 +7,25 @@ import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
 
+from jaxpg.envs.overflow import OVERFLOW, SIZES, describe_overflow
 from jaxpg.experience.records import Rollout
 from jaxpg.math.counter import StepCount
 from jaxpg.spaces.base import ActionSpace
 from jaxpg.spaces.observations import MASK_KEY
 from jaxpg.types import Observation, PyTree
 
-KINDS = ("", "observation", "reward", "loss", "gradient", MASK_KEY, "total_steps", "simulator")
+KINDS = ("", "observation", "reward", "loss", "gradient", MASK_KEY, "total_steps", "simulator", *SIZES)
 """Checkpoints store an index into this."""
-NONE, OBSERVATION, REWARD, LOSS, GRADIENT, NO_LEGAL_ACTION, PAST_BUDGET, NO_GRADIENT = range(len(KINDS))
+NONE, OBSERVATION, REWARD, LOSS, GRADIENT, NO_LEGAL_ACTION, PAST_BUDGET, NO_GRADIENT, *_OVERFLOWS = range(
+    len(KINDS)
+)
 
 CLEAN = 2**31 - 1
 """The rank of a rollout without a fault."""
 
 # Within a step: the observation, its mask, the policy's output, the next observation, the reward.
-_IN_ORDER = (OBSERVATION, NO_LEGAL_ACTION, LOSS, OBSERVATION, REWARD)
+# An overflow spoils the reward, and is named in place of whatever else that step shows.
+_IN_ORDER = (OBSERVATION, NO_LEGAL_ACTION, LOSS, OBSERVATION, REWARD, *_OVERFLOWS)
 
 
 class Fault(NamedTuple):
@@ -47,6 +51,8 @@ def describe(kind: int) -> str:
         return "an iteration past total_steps, where the schedule leaves a learning rate of 0"
     if kind == NO_GRADIENT:
         return "a gradient of exactly 0 through the simulator, which leaves nothing to learn from"
+    if kind in _OVERFLOWS:
+        return describe_overflow(1 + _OVERFLOWS.index(kind))
     return f"NaN or infinity in the {KINDS[kind]}"
 
 
@@ -79,7 +85,11 @@ def first_in_rollout(sound: StepChecks, steps: Rollout) -> Array:
     reward = steps.reward.sum(-1) if steps.reward.ndim > 2 else steps.reward  # a game pays both players
     checks = sound.obs_finite, can_act, jnp.isfinite(steps.log_prob), final_obs_finite, jnp.isfinite(reward)
     finite = jnp.stack([check.all(1, where=steps.used) for check in checks], 1).ravel()
-    return jnp.where(finite.all(), CLEAN, jnp.argmin(finite)).astype(jnp.int32)
+    time, place = jnp.divmod(jnp.argmin(finite), len(checks))
+    if OVERFLOW in steps.info:
+        overflow = steps.info[OVERFLOW][time].max().astype(place.dtype)
+        place = jnp.where(overflow > 0, len(checks) - 1 + overflow, place)
+    return jnp.where(finite.all(), CLEAN, time * len(_IN_ORDER) + place).astype(jnp.int32)
 
 
 def later_by(rank: Array, steps: Array) -> Array:

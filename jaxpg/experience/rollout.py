@@ -133,7 +133,7 @@ def begin(vector: VectorEnv, keys: Array, numbers: Array, varied: Varied) -> Rol
     """The environments with these `numbers` at the start of an episode, from the `keys` of each stream."""
     starts = vector.starts(numbered_keys(keys[Stream.FIRST_START], numbers), varied)
     spare = None
-    if vector.has_costly_reset:
+    if vector.has_costly_reset and not vector.one_device_because:
         spare = Spare.of(numbered_keys(keys[Stream.POOL], numbers), varied, starts)
     return RolloutState(vector.begin(starts, varied), spare=spare)
 
@@ -226,12 +226,14 @@ def _restart(
     """Behind a branch, resets cost nothing in a step that ends no episode.
 
     The branch also makes XLA store the step's result. Otherwise it computes much of that twice.
+    And it keeps the resets from running during the step, for an environment that takes one batch at a time.
     """
 
     def restarted() -> Envs:
         return vector.restart(ended, envs, starts())
 
-    return lax.cond(ended.any(), restarted, lambda: envs) if tuning.cheap_branches else restarted()
+    branches = tuning.cheap_branches or vector.one_device_because
+    return lax.cond(ended.any(), restarted, lambda: envs) if branches else restarted()
 
 
 def _recorded(obs: Observation, time: Array, action: Action, outcome: Outcome, extras: PyTree) -> Rollout:

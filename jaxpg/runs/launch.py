@@ -117,7 +117,7 @@ def train(
         local_path(opponent)
     config = with_absolute_paths(with_source(config))
     trainer = make_trainer(
-        with_intervals(config), starting_env(config, env), network, optimizer, algorithm=algorithm
+        with_intervals(config), starting_env(config, env, algorithm), network, optimizer, algorithm=algorithm
     )
     check_budget(trainer.config)  # a vector environment may have set num_envs
     population, start = _population(trainer), starting_arrays(trainer, network)

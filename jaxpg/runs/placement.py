@@ -29,7 +29,7 @@ def place(trainer: Trainer) -> tuple[Layout, int]:
     config, tuning = trainer.config, trainer.setup.tuning
     machine = jax.device_count(), jax.process_count()
     if reason := trainer.vector.one_device_because:
-        config = _on_one_device(config, reason)
+        config = _on_one_device(config, reason, on_host=not trainer.vector.loops.are_compiled)
     layout = choose_layout(config, tuning, *machine)
     env_devices = layout.devices // layout.member_devices
     # The least of all hosts', or they would choose different groups.
@@ -63,13 +63,13 @@ def describe_devices(layout: Layout, backend: str) -> str:
     return f"Devices: {layout.devices} × {device.platform}{model}{spread}{hosts}{path}"
 
 
-def _on_one_device(config: Config, reason: str) -> Config:
+def _on_one_device(config: Config, reason: str, on_host: bool) -> Config:
+    advice = "; env_workers sets the cores that step it" if on_host else ""
     spread = {name: getattr(config, name) for name in ("devices", "group_size")}
     for name, count in (spread | {"the number of processes": jax.process_count()}).items():
         if count not in ("auto", 1):
             raise InputError(
-                f"{name} is {count}, but {reason}, and is trained on one device, "
-                "one member at a time; env_workers sets the cores that step it"
+                f"{name} is {count}, but {reason}, and is trained on one device, one member at a time{advice}"
             )
     return config.replace(devices=1, group_size=1)
 

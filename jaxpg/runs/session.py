@@ -11,8 +11,9 @@ from jax.typing import ArrayLike
 
 from jaxpg.backends.loops import Program
 from jaxpg.config.numbers import PARAM_PREFIX, as_written
-from jaxpg.config.results import Criterion, criterion_of
+from jaxpg.config.results import EVAL_PREFIX, Criterion, criterion_of
 from jaxpg.envs.host.task import NOT_RUNNING
+from jaxpg.envs.overflow import unless_overflowed
 from jaxpg.experience.faults import NONE, Fault
 from jaxpg.learning.hyper import number, with_numbers
 from jaxpg.process.hosts import to_host
@@ -173,9 +174,10 @@ class Session:
         )
         calls = [self._fetch(self._evaluations[width](state, *each)) for each in inputs]
         results = jax.tree.map(lambda *parts: np.concatenate(parts, 1, dtype=np.float64), *calls)
-        return {
+        wanted = {
             name: np.where(members[:, None], all_[:, :episodes], np.nan) for name, all_ in results.items()
         }
+        return unless_overflowed(wanted, EVAL_PREFIX)
 
     def _whole_state(self) -> Arrays:
         state = self._fetch(without_key_types(self._state))

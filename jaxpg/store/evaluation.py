@@ -12,7 +12,8 @@ from jax.typing import ArrayLike
 
 from jaxpg.backends.selection import tuning_for
 from jaxpg.config.fields import SETTINGS
-from jaxpg.config.results import EVAL_RETURN, evaluated_name, result_names
+from jaxpg.config.results import EVAL_PREFIX, EVAL_RETURN, evaluated_name, result_names
+from jaxpg.envs.overflow import unless_overflowed
 from jaxpg.envs.player import Deal
 from jaxpg.envs.registry import EnvSource
 from jaxpg.envs.vector import VectorEnv
@@ -119,6 +120,7 @@ def evaluate(
         numbers: Any = np.arange(math.ceil(count / width) * width, dtype=np.int32).reshape(-1, width)
         calls = [play(contestant, Deal(key, each, each < count, traced)) for each in numbers]
     results = jax.tree.map(lambda *parts: np.concatenate(parts, dtype=np.float64)[:count], *calls)
+    results = unless_overflowed(results, EVAL_PREFIX)
     results = {name: results[in_a_row] for name, in_a_row in wanted.items()} or results
     return results[metric] if isinstance(metric, str) else results
 

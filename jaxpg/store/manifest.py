@@ -23,6 +23,8 @@ from jaxpg.types import Values
 
 NETWORK_OF_ALGORITHM = "network_of_algorithm"
 """In the manifest of a run whose policy does not load without its algorithm."""
+IMPL = "impl"
+"""In the manifest of a run on MuJoCo Warp. Any other run of an MJX environment is on JAX."""
 WRAPPERS_APPLIED = "wrappers_applied"
 """In every manifest but those of jaxpg 0.1.0, which skipped wrappers and misread some spaces."""
 
@@ -43,6 +45,8 @@ def describe_run(trainer: Trainer) -> Manifest:
         manifest["frame"] = _spec_to_json(frames.spec)  # "observation" is then the stack
     if form := trainer.vector.action_form:
         manifest["action_form"] = dataclasses.asdict(form)
+    if trainer.vector.on_warp:
+        manifest[IMPL] = "warp"
     if trainer.algorithm.policy_network() is not None:
         manifest[NETWORK_OF_ALGORITHM] = True
     parts = trainer.given._asdict() | {"algorithm": type(trainer.algorithm)}

@@ -8,11 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxpg.algorithms.learner import Learner
 from jaxpg.config.fields import SETTINGS
 from jaxpg.config.numbers import PARAM_PREFIX, as_written
 from jaxpg.config.settings import POLICY_SHAPE, RESUMABLE, Config, over
 from jaxpg.envs.base import Environment
 from jaxpg.envs.registry import Built, EnvSource, make_env
+from jaxpg.envs.suites.robots.building import building_for
 from jaxpg.errors import InputError
 from jaxpg.experience import faults
 from jaxpg.kinds import numbers_of
@@ -28,6 +30,7 @@ from jaxpg.store.arrays import Arrays, filled, named, x64_advice
 from jaxpg.store.checkpoints import Checkpoint, read_newest, read_step
 from jaxpg.store.folder import RunFolder
 from jaxpg.store.manifest import (
+    IMPL,
     NETWORK_OF_ALGORITHM,
     stored_action_form,
     stored_frames,
@@ -37,6 +40,7 @@ from jaxpg.store.manifest import (
 from jaxpg.store.members import chosen_member
 from jaxpg.store.migration import stored_config
 from jaxpg.training import algorithms
+from jaxpg.training.build import env_for
 from jaxpg.training.policy import Policy
 from jaxpg.training.trainer import Trainer
 from jaxpg.types import Values
@@ -106,10 +110,11 @@ def as_trained(folder: RunFolder, env: EnvSource, changed: Values, resuming: boo
     """`env`, or else the run's own, with the parameters `changed`, built as it was for the run."""
     config = folder.config()
     source = config.env if env is None else env
-    if folder.first_format() < 3:
-        made = earlier.released_env(source, config, changed)
-    else:
-        made = make_env(source, config.env_params | dict(changed), config.env_options)
+    with building_for(config.num_envs, folder.manifest().get(IMPL, "jax")):
+        if folder.first_format() < 3:
+            made = earlier.released_env(source, config, changed)
+        else:
+            made = make_env(source, config.env_params | dict(changed), config.env_options)
     made = earlier.with_encodings_of(made, stored_spaces(folder)[0])
     if earlier.is_of_first_release(folder):
         return earlier.with_skipped_wrappers(folder, made, resuming)
@@ -131,9 +136,9 @@ def with_source(config: Config) -> Config:
     return over(given, changes, config.chosen())
 
 
-def starting_env(config: Config, env: EnvSource) -> Built:
+def starting_env(config: Config, env: EnvSource, algorithm: type[Learner] | str | None = None) -> Built:
     """What `make_trainer` takes as `env` for a new run, such that the weights of `init_from` fit."""
-    made = make_env(config.env if env is None else env, config.env_params, config.env_options)
+    made = env_for(*algorithms.resolve(config, algorithm), env)
     if config.init_from:
         made = earlier.with_encodings_of(made, stored_spaces(RunFolder.open(config.init_from))[0])
     return Built(made, env)

@@ -7,8 +7,10 @@ from jaxpg.backends.selection import tuning_for
 from jaxpg.backends.tuning import Backend, Tuning
 from jaxpg.config.results import criterion_of
 from jaxpg.config.settings import Config
+from jaxpg.envs.base import Environment
 from jaxpg.envs.effects import refuse_without_gradient
 from jaxpg.envs.registry import Built, EnvSource, make_env
+from jaxpg.envs.suites.robots.building import building_for
 from jaxpg.errors import InputError
 from jaxpg.experience.setup import Setup
 from jaxpg.kinds import Choice, Table
@@ -60,7 +62,7 @@ def make_trainer(
         )
     _check_optimizer(config, optimizer)
     given = OwnParts(env.source if isinstance(env, Built) else env, network, optimizer)
-    made = make_env(config.env if env is None else env, config.env_params, config.env_options)
+    made = env_for(config, kind, env)
     config = with_own_size(config, made)
     task = make_task(config, made, kept_info=Table(Choice(("sum", "last")))("keeps_info", kind.keeps_info))
     config = with_own_critic_keys(config, task)
@@ -86,6 +88,12 @@ def make_trainer(
     return trainer
 
 
+def env_for(config: Config, kind: type[Learner], env: EnvSource) -> Environment:
+    """`env`, or else that of `config`, built for a new run of the algorithm `kind`."""
+    with building_for(config.num_envs, "jax" if kind.differentiates_env else None):
+        return make_env(config.env if env is None else env, config.env_params, config.env_options)
+
+
 def _check_optimizer(config: Config, optimizer: Optimizer | None) -> None:
     if isinstance(optimizer, str):
         raise InputError(
@@ -105,7 +113,7 @@ def _check_optimizer(config: Config, optimizer: Optimizer | None) -> None:
 def _check_needs(config: Config, learner: Learner, setup: Setup) -> None:
     """Refuse a task that cannot give the algorithm its own starts, or a gradient."""
     name, chooses_starts = type(learner).__name__, overrides(learner, "choose_starts")
-    if (chooses_starts or learner.differentiates_env) and setup.vector.one_device_because:
+    if (chooses_starts or learner.differentiates_env) and not setup.vector.loops.are_compiled:
         need = "chooses the starts" if chooses_starts else "differentiates the environment"
         raise InputError(f"{name} {need}, which needs one in JAX, but {setup.vector.one_device_because}")
     if chooses_starts and config.reset_pool:

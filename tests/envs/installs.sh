@@ -20,6 +20,7 @@ for extra in "$@"; do
     brax) train brax/inverted_pendulum ;;
     playground)
         train playground/CartpoleBalance
+        train playground/CartpoleSwingup --env-options impl=warp
         train brax/inverted_pendulum # it brings Brax, which must then work too
         ;;
     craftax) train craftax/Craftax-Classic-Symbolic-v1 ;;

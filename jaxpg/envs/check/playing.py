@@ -14,6 +14,7 @@ from jaxpg.envs.check.subject import Finding, Subject, leaves_by_name
 from jaxpg.envs.player import Deal, random_player
 from jaxpg.envs.suites.gymnax import GymnaxEnvironment
 from jaxpg.envs.suites.gymnax.core import can_truncate
+from jaxpg.errors import RunError
 from jaxpg.math.keys import is_key
 from jaxpg.math.trees import at
 from jaxpg.spaces.base import ActionSpace
@@ -45,6 +46,8 @@ class RandomPlay:
                 terminations[playing & moved.terminated] = time
                 left = playing & _going_on(moved)
                 longest, limit_missed = time, bool(time == limit and left.any())
+        except RunError as error:  # a simulator's buffer overflowed
+            return [*self.found.values(), subject.error(subject.step_name, str(error))]
         except Exception as error:  # what traces alone can still fail in a batch
             return [*self.found.values(), subject.failure(subject.step_name, error)]
         at_limit = playing if longest == limit else np.zeros(EPISODES, bool)

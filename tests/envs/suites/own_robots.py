@@ -10,6 +10,7 @@ from brax.io import mjcf
 from ml_collections import config_dict
 from mujoco import mjx
 from mujoco_playground import MjxEnv, State
+from mujoco_playground._src import mjx_env
 
 DT = 0.01
 PUCK = f"""
@@ -123,3 +124,62 @@ class Puck(MjxEnv):
 
         in_axes = jax.tree.map(lambda _: None, model).tree_replace({"body_mass": 0})
         return model.tree_replace({"body_mass": masses(rng)}), in_axes
+
+
+SLED = f"""
+<mujoco>
+  <option timestep="{DT}"><flag eulerdamp="disable"/></option>
+  <worldbody>
+    <geom type="plane" size="1 1 1"/>
+    <body pos="0 0 0.1">
+      <joint name="x" type="slide" axis="1 0 0"/>
+      <joint type="slide" axis="0 0 1"/>
+      <geom size="0.1" mass="1"/>
+    </body>
+  </worldbody>
+  <actuator><motor joint="x" gear="20"/></actuator>
+</mujoco>
+"""
+"""A ball that cannot roll. On the floor it has one contact, which is four constraints."""
+
+_SLED_CONFIG = config_dict.create(
+    ctrl_dt=2 * DT, sim_dt=DT, episode_length=12, impl="warp", naconmax=4, njmax=4, height=0.0
+)
+
+
+class Sled(MjxEnv):
+    """It starts at `height` and at a random speed, and is done once it has slid 0.1 from the start."""
+
+    xml_path, action_size = "", 1
+
+    def __init__(self, config=_SLED_CONFIG, config_overrides=None):
+        super().__init__(config, config_overrides)
+        self._mj_model = mujoco.MjModel.from_xml_string(SLED)
+        self._model = mjx.put_model(self._mj_model, impl=self._config.impl)
+
+    mj_model = property(lambda self: self._mj_model)
+    mjx_model = property(lambda self: self._model)
+
+    def reset(self, rng):
+        data = mjx_env.make_data(
+            self.mj_model,
+            qpos=jnp.array([0, self._config.height - 1e-3]),
+            qvel=jnp.array([jax.random.uniform(rng, minval=1, maxval=3), 0]),
+            impl=self._config.impl,
+            naconmax=self._config.naconmax,
+            njmax=self._config.njmax,
+        )
+        return self._state(mjx.forward(self.mjx_model, data))
+
+    def step(self, state, action):
+        return self._state(mjx_env.step(self.mjx_model, state.data, action, self.n_substeps))
+
+    def _state(self, data):
+        obs = jnp.concatenate([data.qpos, data.qvel])
+        return State(data, obs, data.qvel[0], jnp.float32(abs(data.qpos[0]) > 0.1), {}, {})
+
+    def domain_randomize(self, model, rng, field="body_mass", row=1):
+        values = getattr(model, field)
+        drawn = jax.vmap(lambda key: values.at[row].add(jax.random.uniform(key)))(rng)
+        in_axes = jax.tree.map(lambda _: None, model).tree_replace({field: 0})
+        return model.tree_replace({field: drawn}), in_axes

@@ -56,8 +56,8 @@ def test_it_trains_with_fresh_starts():
     ("name", "options", "told"),
     [
         ("playground/CartpoleBalanse", {}, "did you mean 'CartpoleBalance'"),
-        (CARTPOLE, {"vision": True}, "Warp"),
-        (CARTPOLE, {"impl": "warp"}, "Warp"),
+        (CARTPOLE, {"vision": True, "impl": "jax"}, "vision needs MuJoCo Warp's renderer"),
+        (CARTPOLE, {"impl": "wrap"}, "warp"),
         (CARTPOLE, {"speed": 1}, "speed"),
         (CARTPOLE, {"action_repeat": 0}, "at least 1"),
         (CARTPOLE, RANDOMIZED, "CartpoleBalance has no domain randomiser"),
