@@ -21,7 +21,7 @@ from jaxpg.experience.faults import Fault
 from jaxpg.learning.hyper import Hyper, with_numbers
 from jaxpg.math.counter import StepCount
 from jaxpg.math.shards import UNSHARDED, Shards
-from jaxpg.math.trees import at
+from jaxpg.math.trees import at, merged
 from jaxpg.training.acting import Opponents, opponents_in
 from jaxpg.training.chunks import MOST_STOPS, Report, RunState, Window, train_chunk
 from jaxpg.training.evaluation import Contestant, Evaluator, Trial
@@ -158,9 +158,13 @@ class Population:
         def on_device(*members: PyTree) -> PyTree:
             if self._padded == self.layout.member_devices:  # a loop of one would only copy the state
                 return at(for_member(*at(members, 0)), None)
-            return lax.map(
-                lambda member: for_member(*member), members, batch_size=group if group > 1 else None
+            if group == 1:
+                return lax.map(lambda member: for_member(*member), members)
+            # The batch_size of `lax.map` fails on an array of no elements, and MJX's states have many.
+            groups = jax.tree.map(
+                lambda leaf: leaf.reshape(len(leaf) // group, group, *leaf.shape[1:]), members
             )
+            return merged(lax.map(lambda group: jax.vmap(for_member)(*group), groups))
 
         # Most environments do not trace under the check that values vary as their types say.
         sharded = jax.shard_map(
