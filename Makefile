@@ -5,7 +5,7 @@ PYTHON_H100 ?= PYENV_VERSION=3.12 python3.12
 INSTALL = -m pip install --quiet --no-compile --editable
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run docs test test-promises test-slow test-extras test-h100 test-installs lint bench clean
+.PHONY: run docs test test-promises test-slow test-extras test-slow-extras test-h100 test-installs lint bench clean
 
 run: .venv/.run
 	.venv/bin/jaxpg train --env CartPole-v1 $(ARGS)
@@ -23,7 +23,10 @@ test-slow: .venv/.test
 
 # The other suites and ONNX bring many packages, so they get an environment of their own.
 test-extras: .venv-extras/.ready
-	.venv-extras/bin/python -m pytest -m extras -n 2 --dist loadfile $(ARGS)
+	.venv-extras/bin/python -m pytest -m "extras and not slow" -n 2 --dist loadfile $(ARGS)
+
+test-slow-extras: .venv-extras/.ready
+	.venv-extras/bin/python -m pytest -m "extras and slow" $(ARGS)
 
 # NVIDIA's compiler stays out of the other environments, where JAX would warn that it finds no GPU.
 test-h100: .venv-h100/.ready

@@ -72,8 +72,9 @@ def scores(run):
     return [member["eval_return"] for member in json.loads((run / "summary.json").read_text())["members"]]
 
 
-@pytest.mark.parametrize("format", ["jax", pytest.param("onnx", marks=pytest.mark.extras)])
-@pytest.mark.slow
+@pytest.mark.parametrize(
+    "format", [pytest.param("jax", marks=pytest.mark.slow), pytest.param("onnx", marks=pytest.mark.extras)]
+)
 def test_the_export_earns_what_the_trained_policy_did(run, format, capsys):
     assert main(["export", str(run), "--member", "1", "--format", format]) == 0
     assert "hold each action for 2 steps" in capsys.readouterr().out
