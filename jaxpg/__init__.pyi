@@ -19,6 +19,7 @@ from .envs.base import Transition as Transition
 from .envs.registry import make_env as make_env
 from .errors import InputError as InputError
 from .errors import RunError as RunError
+from .evaluating.evaluate import evaluate as evaluate
 from .experience.records import Batch as Batch
 from .experience.records import Rollout as Rollout
 from .experience.records import Samples as Samples
@@ -61,7 +62,6 @@ from .spaces.composite import Dict as Dict
 from .spaces.composite import Tuple as Tuple
 from .spaces.discrete import Discrete as Discrete
 from .spaces.discrete import MultiDiscrete as MultiDiscrete
-from .store.evaluation import evaluate as evaluate
 from .store.policies import load_policy as load_policy
 from .store.saving import save as save
 from .studies.comparing import compare as compare

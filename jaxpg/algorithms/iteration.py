@@ -34,7 +34,13 @@ from jaxpg.networks.agent import ObsMoments
 from jaxpg.networks.base import Outputs
 from jaxpg.networks.mlp import MLP
 from jaxpg.spaces.observations import entries
-from jaxpg.types import Observation, Params, Tree
+from jaxpg.types import Carry, Observation, Params, Tree
+
+_RETURN_SPREAD_FLOOR = 0.1  # of the mean: a return that barely varies must not blow rewards up
+
+
+def reward_scale(return_moments: Moments | None) -> Array | float:
+    return return_moments.spread(_RETURN_SPREAD_FLOOR) if return_moments else 1.0
 
 
 class Snapshot(NamedTuple):
@@ -44,6 +50,7 @@ class Snapshot(NamedTuple):
     steps: StepCount
     obs_moments: ObsMoments
     varied: Varied
+    return_moments: Moments | None = None
 
     @property
     def progress(self) -> Array:
@@ -71,7 +78,7 @@ class Iteration:
     ) -> None:
         self._setup, self._settings, self._replay = setup, settings, replay
         self.hyper, self._obs_moments, self._varied = arrays.hyper, arrays.obs_moments, arrays.varied
-        self.progress = arrays.progress
+        self.progress, self._return_moments = arrays.progress, arrays.return_moments
         self.options: dict[str, Array] = dict(self.hyper.algo_options or {})
         self.num_envs: int = setup.settings.num_envs // setup.shards.size
         self.num_columns: int = self.num_envs * setup.columns_per_env
@@ -86,6 +93,11 @@ class Iteration:
         self._used_numbers["learning_rate"] = self._rate
         return self._rate
 
+    @property
+    def reward_scale(self) -> Array | float:
+        """What the rollout's rewards have been divided by."""
+        return reward_scale(self._return_moments)
+
     # The policy's network
 
     def outputs(self, params: Params, samples: Samples, *, all_heads: bool = True) -> Outputs:
@@ -98,6 +110,11 @@ class Iteration:
         """
         agent, params = self._setup.arranged(params, all_heads)
         return agent.outputs(params, self._obs_moments, samples.carry, samples.obs, samples.episode_start)[1]
+
+    def memory_after(self, params: Params, carry: Carry, obs: Observation, episode_start: Array) -> Carry:
+        """The network's, when it has seen raw `obs[T, B]` after `carry`."""
+        agent, params = self._setup.arranged(params, all_heads=True)
+        return agent.outputs(params, self._obs_moments, carry, obs, episode_start)[0]
 
     def outputs_at(self, params: Params, obs: Observation) -> Outputs:
         """A network without memory on raw `obs[...]`, such as those from a replay buffer."""

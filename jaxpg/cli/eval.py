@@ -1,27 +1,41 @@
-"""Play whole episodes with a trained policy, and report their returns."""
+"""Play whole episodes with a trained policy, and report their means with intervals.
+
+Every policy, and every cell of a sweep, meets the same episodes.
+"""
 
 import argparse
 import contextlib
 import json
-import math
 import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jaxpg.cli.options import (
     add_env_argument,
+    add_player_argument,
     add_policy_arguments,
     add_sample_argument,
     add_settings,
     given_settings,
 )
-from jaxpg.config.results import EVAL_PREFIX, EVAL_RETURN
+from jaxpg.config.results import EVAL_RETURN
 from jaxpg.errors import RunError
 from jaxpg.process.cache import use_compilation_cache
 from jaxpg.store.folder import RunFolder, finite_or_none
 from jaxpg.store.members import chosen_member
 
+if TYPE_CHECKING:
+    from jaxpg.evaluating.scores import Scores
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy_arguments(parser)
+    add_player_argument(parser)
+    parser.add_argument(
+        "--against",
+        metavar="NAME",
+        help="a second policy, for a paired difference: a run, module:function, or a checkpoint of this run",
+    )
     parser.add_argument("--episodes", metavar="N", help="how many [the run's eval_episodes]")
     parser.add_argument(
         "--seed", metavar="N", default=argparse.SUPPRESS, help="of the episodes [the member's own]"
@@ -32,53 +46,76 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="in a game: random, past or a run folder [the run's eval_opponents]",
     )
-    parser.add_argument("--json", action="store_true", help="print one object, with mean_return and returns")
-    add_settings(parser, ["env_params"])
+    parser.add_argument("--task", metavar="NAME", help="one of the run's eval_tasks [its own task]")
+    add_settings(parser, ["env_params", "env_ranges", "log_info"])
+    parser.add_argument(
+        "--sweep",
+        nargs="+",
+        action="extend",
+        default=argparse.SUPPRESS,
+        metavar="NAME=VALUES",
+        help="a grid of the environment's parameters, such as env_params.g=8,10",
+    )
+    parser.add_argument(
+        "--record", type=Path, metavar="FILE", help="an .npz file for every step of the episodes"
+    )
+    parser.add_argument(
+        "--out",
+        nargs="+",
+        action="extend",
+        type=Path,
+        default=[],
+        metavar="FILE",
+        help="the table (.csv, .md, .tex), and a sweep's curve or heat map (.png, .pdf, .svg)",
+    )
+    parser.add_argument(
+        "--json", action="store_true", help="print one object, with mean_return, returns and table"
+    )
     add_env_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     given = given_settings(args)
-    folder = RunFolder.open(args.folder)
-    config, member = folder.config(), chosen_member(folder, args.member, args.checkpoint)
-    sample = config.eval_sample if args.sample is None else args.sample
+    member = chosen_member(RunFolder.open(args.folder), args.member, args.checkpoint)
     if args.own_process:
         use_compilation_cache()
-    from jaxpg.store.evaluation import evaluate
+    from jaxpg.evaluating.evaluate import Question, answer, labelled
+    from jaxpg.evaluating.stage import samples, staged
+    from jaxpg.reports.tables import to_text
+    from jaxpg.training.policy import Policy
 
+    variant = {name: given.get(name, {}) for name in ("env_params", "env_ranges")}
+    asked = given.get("sweep"), given.get("log_info"), args.opponent, args.record
+    question = Question(args.episodes, given.get("seed"), args.sample, args.task, variant, *asked)
     with contextlib.redirect_stdout(sys.stderr):  # an environment's prints must not spoil the JSON
-        results = evaluate(
-            args.folder,
-            member,
-            metric=None,
-            episodes=args.episodes,
-            sample=sample,
-            allow_edits=args.allow_edits,
-            checkpoint=args.checkpoint,
-            opponent=args.opponent,
-            **given,
+        stage, player = staged(
+            args.folder, member, args.checkpoint, args.policy, env=args.env, allow_edits=args.allow_edits
         )
-    returns = results.pop(EVAL_RETURN)
-    mean = float(returns.mean())
-    others = {
-        name.removeprefix(EVAL_PREFIX): _mean_of_known(values.tolist()) for name, values in results.items()
-    }
-    if not math.isfinite(mean):
+        scores = answer(
+            stage, labelled(stage, args.policy or args.folder, player, args.against), question, args.out
+        )
+    returns = next(iter(scores.by_policy.values()))[EVAL_RETURN]
+    if not (scores.axes or abs(returns.mean()) < float("inf")):
         raise RunError("NaN or infinity in the reward of an evaluation episode")
     if args.json:
-        print(json.dumps({"mean_return": mean, "returns": returns.tolist()} | finite_or_none(others)))
+        print(json.dumps(finite_or_none(_as_json(scores))))
         return 0
-    who = f"Member {member} of {config.num_members}: mean" if config.num_members > 1 else "Mean"
+    members = stage.config.num_members
+    who = f"Member {member} of {members}: mean" if members > 1 else "Mean"
+    how = ("sampled " if samples(player, args.sample) else "greedy ") if isinstance(player, Policy) else ""
     print(
-        f"{who} return {mean:.5g} over {len(returns)} {'sampled' if sample else 'greedy'} episodes "
+        f"{who} return {returns.mean():.5g} over {returns.size} {how}episodes "
         f"(std {returns.std():.3g}, from {returns.min():.5g} to {returns.max():.5g})"
     )
-    for name, value in others.items():
-        print(f"Mean {name} {value:.5g}")
+    print(to_text(scores.cells()), end="")
+    for path in filter(None, (args.record, *args.out)):
+        print(f"wrote {path}")
     return 0
 
 
-def _mean_of_known(values: list[float]) -> float:
-    """An episode that never gave an entry of the info has NaN for it."""
-    known = [value for value in values if not math.isnan(value)]
-    return sum(known) / len(known) if known else math.nan
+def _as_json(scores: "Scores") -> dict[str, object]:
+    """A sweep makes each mean, and the returns, nested lists with a level for each parameter."""
+    label, results = next(iter(scores.by_policy.items()))
+    means = {name: by_label[label].value.tolist() for name, by_label in scores.estimates().items()}
+    first = {"mean_return": means.pop("return"), "returns": results[EVAL_RETURN].tolist()}
+    return first | means | {"table": scores.records()}

@@ -7,7 +7,8 @@ from jaxpg.cli.options import add_policy_arguments, add_sample_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_policy_arguments(parser)
+    add_policy_arguments(parser, "last; with cost_limits, best")
+    parser.set_defaults(checkpoint=None)
     add_sample_argument(parser)
     parser.add_argument(
         "--out", metavar="FILE", type=Path, help="the file to write [DIR/policy.jax or DIR/policy.onnx]"
@@ -33,6 +34,8 @@ def run(args: argparse.Namespace) -> int:
         print(
             f"it takes one observation at a time, and keeps the last {config.frame_stack} through its carry"
         )
+    if config.previous_reward:
+        print("give it the reward of its previous action as the input reward")
     if config.action_repeat > 1:
         print(f"hold each action for {config.action_repeat} steps of the environment, then call it again")
     return 0

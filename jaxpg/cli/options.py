@@ -50,7 +50,7 @@ def given_settings(args: argparse.Namespace) -> dict[str, kinds.Value]:
     return checked_settings(given | tables)
 
 
-def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
+def add_policy_arguments(parser: argparse.ArgumentParser, usual: str = "last") -> None:
     parser.add_argument("folder", type=Path, metavar="DIR", help="a run folder")
     parser.add_argument(
         "--member", type=int, metavar="N", help="which member [the winner, a sweep's best, or else 0]"
@@ -59,7 +59,13 @@ def add_policy_arguments(parser: argparse.ArgumentParser) -> None:
         "--checkpoint",
         default="last",
         metavar="last|best|STEP",
-        help="the last policy, the best by periodic evaluation, or that of a kept checkpoint [last]",
+        help=f"the last policy, the best by periodic evaluation, or that of a kept checkpoint [{usual}]",
+    )
+
+
+def add_player_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--policy", metavar="NAME", help="plays in place of the run's own: another run, or module:function"
     )
 
 

@@ -7,11 +7,12 @@ at the simulation's speed.
 import argparse
 from pathlib import Path
 
-from jaxpg.cli.options import add_env_argument, add_policy_arguments, add_sample_argument
+from jaxpg.cli.options import add_env_argument, add_player_argument, add_policy_arguments, add_sample_argument
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_policy_arguments(parser)
+    add_player_argument(parser)
     parser.add_argument("--out", metavar="FILE", type=Path, help="a .gif or .mp4 file [DIR/replay.gif]")
     parser.add_argument("--seed", metavar="N", default=0, help="of the episode [0]")
     parser.add_argument("--max-steps", metavar="N", default=1000, help="where to cut a long episode [1000]")
@@ -40,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
         sample=args.sample,
         width=args.width,
         camera=args.camera,
+        policy=args.policy,
         opponent=args.opponent,
         env=args.env,
         allow_edits=args.allow_edits,

@@ -21,7 +21,7 @@ from jaxpg.store import layouts
 from jaxpg.store.folder import RunFolder, parts_left_out_of
 from jaxpg.store.layering import is_whole, layered
 from jaxpg.store.output import is_stored, local_path
-from jaxpg.store.trust import check_trusted
+from jaxpg.store.trust import check_others_trusted, check_trusted
 from jaxpg.training.presets import tuned_as
 from jaxpg.types import Values
 
@@ -89,6 +89,7 @@ def _check_stored_file(path: Path, file: Values, flags: Values) -> None:
             check_trusted(path, "env", env, file.get("env_options"))
         if "algo" not in flags:
             check_trusted(path, "algo", file.get("algo", ""))
+        check_others_trusted(path, {"env": env, **file}, flags)
 
 
 def _without_an_earlier_choice(path: Path, file: Values, flags: Values) -> Values:

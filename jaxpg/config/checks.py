@@ -85,6 +85,9 @@ def _check_features(config: Fields) -> None:
         check_estimator(config, usual)
     if config.critic_keys and config.shared_torso:
         raise InputError("critic_keys needs a separate critic: shared_torso would show them to the actor")
+    for name in {"previous_action", "previous_reward"}.intersection(config.critic_keys):
+        if getattr(config, name):
+            raise InputError(f"critic_keys cannot hide {name}, which is an input of the policy")
     if config.critic_hidden_sizes is not None and config.shared_torso:
         raise InputError(
             "critic_hidden_sizes needs a separate critic: shared_torso gives it the actor's layers"
@@ -96,6 +99,14 @@ def _check_features(config: Fields) -> None:
         )
     if config.best_by != EVAL_RETURN and not config.evaluates_periodically:
         raise InputError("best_by has no effect with eval_every 0: periodic evaluations pick the best")
+    for name in config.cost_limits:
+        if "*" in name or config.log_info.get(name, "sum") != "sum":
+            raise InputError(
+                f"cost_limits takes the sum of one entry of the info, "
+                f"so {name} cannot be a pattern, or logged in another way"
+            )
+        if config.num_envs == 1 and not config.eval_sample:
+            raise InputError("cost_limits needs num_envs 2 or more, since some play the greedy policy")
     if "max_steps_in_episode" in config.env_ranges:
         raise InputError("env_ranges cannot vary max_steps_in_episode: the time limit sizes buffers")
     if config.encoder == "cnn" and not config.conv_channels:

@@ -1,7 +1,7 @@
 """The names of an evaluation's results, a game's opponents, and the score that picks the best."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from jaxpg.envs.settings import INFO_PREFIX
@@ -9,6 +9,8 @@ from jaxpg.errors import InputError
 
 EVAL_PREFIX = "eval_"
 EVAL_RETURN = "eval_return"
+TASK_PREFIX = "eval/"
+"""Before the name of one of `eval_tasks`."""
 RANDOM, PAST = "random", "past"
 RATES = ("win_rate", "draw_rate", "loss_rate")
 
@@ -18,12 +20,33 @@ class Criterion(NamedTuple):
 
     name: str
     sign: int
+    limits: Mapping[str, float] = {}
+    """The most that the means of other entries may be. A policy that keeps them beats any that does not."""
 
 
-def evaluated_name(setting: str, name: str, info_names: Sequence[str]) -> str:
-    """The entry of an evaluation that `won`, `info/won` or `eval_info/won` means."""
-    known = [EVAL_RETURN, *(EVAL_PREFIX + known for known in info_names)]
-    for spelt in (name, EVAL_PREFIX + INFO_PREFIX + name, EVAL_PREFIX + name):
+def prefix_of(task: str) -> str:
+    """What the results of one of `eval_tasks` begin with. The run's own task is the empty name."""
+    return f"{TASK_PREFIX}{task}/" if task else EVAL_PREFIX
+
+
+def task_of(result: str) -> str:
+    """The task that the entry `result` of an evaluation was played on."""
+    return result.split("/")[1] if result.startswith(TASK_PREFIX) else ""
+
+
+def evaluated(names: Iterable[str]) -> list[str]:
+    """Those of a row's or a summary's entries that come from an evaluation."""
+    return [name for name in names if name.startswith((EVAL_PREFIX, TASK_PREFIX))]
+
+
+def held_out_returns(names: Iterable[str]) -> list[str]:
+    """Those that are the return on one of `eval_tasks`."""
+    return [name for name in names if task_of(name) and name == prefix_of(task_of(name)) + "return"]
+
+
+def evaluated_name(setting: str, name: str, known: Sequence[str]) -> str:
+    """The one of the `known` entries that `won`, `info/won`, `eval_info/won` or `test/return` means."""
+    for spelt in (name, EVAL_PREFIX + INFO_PREFIX + name, EVAL_PREFIX + name, TASK_PREFIX + name):
         if spelt in known:
             return spelt
     raise InputError(
@@ -31,9 +54,14 @@ def evaluated_name(setting: str, name: str, info_names: Sequence[str]) -> str:
     )
 
 
-def criterion_of(best_by: str, info_names: Sequence[str], setting: str = "best_by") -> Criterion:
+def criterion_of(best_by: str, known: Sequence[str], setting: str = "best_by") -> Criterion:
     name = best_by.removeprefix("min:")
-    return Criterion(evaluated_name(setting, name, info_names), 1 if name == best_by else -1)
+    return Criterion(evaluated_name(setting, name, known), 1 if name == best_by else -1)
+
+
+def limited_results(cost_limits: Mapping[str, float]) -> dict[str, float]:
+    """The limits by the names of the entries of an evaluation that they are on."""
+    return {EVAL_PREFIX + INFO_PREFIX + name: limit for name, limit in cost_limits.items()}
 
 
 def is_run(opponent: str) -> bool:

@@ -1,9 +1,10 @@
 """The settings of a run as a whole: its budget, its population and its records."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from jaxpg.config import numbers
 from jaxpg.config.numbers import MAX_MEMBERS
+from jaxpg.config.variants import Variants, checked_variant
 from jaxpg.kinds import Choice, Count, ListOf, Table, plain, switch, text
 from jaxpg.setting import (
     MAX_DEVICES,
@@ -21,6 +22,7 @@ from jaxpg.setting import (
 )
 
 _SEED = Count(0, 2**32 - 1)
+_OF_A_START = (Idle("without init_from", lambda values: not values["init_from"]),)
 _NOTHING_IS_DRAWN = Idle(
     "without a random sweep",
     lambda values: not any(isinstance(axis, str) and ":" in axis for axis in values["sweep"].values()),
@@ -43,7 +45,14 @@ class RunSettings(Group):
         Count(0, MAX_MEMBERS),
         0,
         "the member of the `init_from` run to start from",
-        idle=(Idle("without init_from", lambda values: not values["init_from"]),),
+        idle=_OF_A_START,
+    )
+    critic_warmup: WholeOrAuto = Setting(
+        Count(0, MAX_STEPS, auto=True),
+        "auto",
+        "steps for which the policy of `init_from` stays as it is while the critic learns; auto waits only "
+        "for a new critic, for 25 iterations or a fifth of the budget",
+        idle=_OF_A_START,
     )
     schedules: Entries[numbers.Schedule] = Setting(
         Table(plain),
@@ -108,7 +117,10 @@ class RecordSettings(Group):
         elsewhere="eval_freq eval_interval num_evals",
     )
     periodic_episodes: Whole = Setting(
-        Count(1, 2**20), 32, "episodes of each periodic evaluation", "resumable"
+        Count(1, 2**20),
+        32,
+        "episodes of each periodic evaluation; with `cost_limits`, 256 unless given",
+        "resumable",
     )
     eval_episodes: Whole = Setting(
         Count(1, 2**20),
@@ -117,11 +129,18 @@ class RecordSettings(Group):
         "resumable",
         elsewhere="n_eval_episodes num_eval_episodes num_eval_envs",
     )
+    eval_tasks: Entries[dict[str, Any]] = Setting(
+        Variants(checked_variant),
+        {},
+        "[variants of the task](evaluation.md#held-out-tasks) that every evaluation also plays, "
+        "such as `windy.env_params.wind=5`",
+    )
     eval_sample: Switch = Setting(switch, False, "evaluate sampled actions, not greedy ones")
     best_by: Text = Setting(
         text,
         "eval_return",
-        "what picks the best checkpoint, such as `info/won`, or `min:info/effort` for the lowest",
+        "what picks the best checkpoint, such as `info/won`, `eval/test/return`, "
+        "or `min:info/effort` for the lowest",
     )
     checkpoint_every: WholeOrAuto = Setting(
         Count(0, MAX_STEPS, auto=True),

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterable
 from typing import ClassVar, Concatenate, ParamSpec, TypeVar
 
-from jaxpg.algorithms.settings import DEFAULTS, USUAL
+from jaxpg.algorithms.settings import DEFAULTS, USUAL, names_a_run
 from jaxpg.config import numbers
 from jaxpg.config.checks import check_combination, estimators_like
 from jaxpg.config.fields import SETTINGS, Fields, describe_settings
@@ -142,9 +142,10 @@ def kind_of_number(name: str, varied: str) -> Kind:
 
 
 def with_absolute_paths(config: Config) -> Config:
-    """`config` with each run folder that it names made absolute, so that it resumes from any directory."""
-    if config.init_from:
-        config = config.replace(init_from=os.path.abspath(config.init_from))
+    """`config` with each path that it names made absolute, so that it resumes from any directory."""
+    for name in ("init_from", "demonstrations", "teacher"):
+        if (path := getattr(config, name)) and (name != "teacher" or names_a_run(path)):
+            config = config.replace(**{name: os.path.abspath(path)})
     if config.eval_opponents:
         config = config.replace(eval_opponents=with_whole_paths(config.eval_opponents))
     return config

@@ -69,6 +69,10 @@ class Environment(ABC):
     one_device_because: str = ""
     """Internal: what keeps it to one batch at a time, if anything does."""
 
+    def needs_building(self, name: str, value: object) -> bool:
+        """Internal: whether that `value` of a parameter would mean something else if it came in `varied`."""
+        return name in self.built_with | self.as_released
+
     @abstractmethod
     def reset(self, key: Array, varied: Varied) -> tuple[PyTree, EnvState]:
         """A fresh `(observation, state)`. `varied` has the `params` that the run sets or varies."""

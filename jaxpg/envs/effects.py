@@ -28,7 +28,7 @@ def unread(function: Callable[[Varied], PyTree], values: Mapping[str, PyTree]) -
 def refuse_without_effect(env: Environment, names: Iterable[str]) -> None:
     """Raise `InputError` if neither the reset nor the step of `env` reads one of the parameters `names`."""
     tested = set(names) - {LIMIT} - env.built_with - env.as_released
-    if idle := _without_effect(env, sorted(name for name in tested if _is_numeric(env.params[name]))):
+    if idle := _without_effect(env, sorted(name for name in tested if is_numeric(env.params[name]))):
         raise InputError(
             f"environment parameter {idle[0]} has no effect: with these options, nothing that the "
             "environment's reset or step gives depends on it; leave it out"
@@ -73,6 +73,6 @@ def _without_effect(env: Environment, names: list[str]) -> list[str]:
         return [idle for name in names for idle in _without_effect(env, [name])] if len(names) > 1 else []
 
 
-def _is_numeric(value: PyTree) -> bool:
+def is_numeric(value: PyTree) -> bool:
     leaves = jax.tree.leaves(value)
     return bool(leaves) and all(np.asarray(leaf).dtype.kind in "biuf" for leaf in leaves)

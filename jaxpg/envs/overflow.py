@@ -51,9 +51,9 @@ def describe_overflow(place: int) -> str:
     return f"an overflow of MuJoCo Warp's buffer for {held} (raise {size})"
 
 
-def unless_overflowed(results: Mapping[str, Result], prefix: str = "") -> dict[str, Result]:
+def unless_overflowed(results: Mapping[str, Result]) -> dict[str, Result]:
     """The `results` of some episodes without their `OVERFLOW`, or a `RunError` if one of them had any."""
     rest = dict(results)
-    if place := int(np.nanmax(np.asarray(rest.pop(prefix + OVERFLOW, 0)), initial=0)):
+    if place := int(np.nanmax(np.asarray(rest.pop(OVERFLOW, 0)), initial=0)):
         raise RunError(f"{describe_overflow(place)} while episodes were played")
     return rest

@@ -62,7 +62,7 @@ def shared_params(env: Environment, listed: Mapping[str, tuple[float, ...]]) -> 
                 f"environment parameter {name} is {env.params[name]!r}; "
                 "only a single number can be swept, scheduled or adjusted"
             )
-        shared[name] = default.astype(np.int32 if _stays_whole(default, values) else np.float32)
+        shared[name] = default.astype(np.int32 if stays_whole(default, values) else np.float32)
     return shared
 
 
@@ -72,7 +72,7 @@ def draw_params(key: Array, defaults: Values, ranges: Mapping[str, Spread]) -> d
     for index, (name, spread) in enumerate(sorted(ranges.items())):
         subkey, default = jax.random.fold_in(key, index), np.asarray(defaults[name])
         low, high = numbers_of(spread)
-        whole = _stays_whole(default, (low, high))
+        whole = stays_whole(default, (low, high))
         if is_logarithmic(spread):  # a whole number n stands for all of [n, n + 1)
             exponent = jax.random.uniform(
                 subkey, default.shape, jnp.float32, math.log(low), math.log(high + whole)
@@ -85,5 +85,5 @@ def draw_params(key: Array, defaults: Values, ranges: Mapping[str, Spread]) -> d
     return drawn
 
 
-def _stays_whole(default: np.ndarray, values: Iterable[float]) -> bool:
+def stays_whole(default: np.ndarray, values: Iterable[float]) -> bool:
     return default.dtype.kind in "iu" and all(value % 1 == 0 for value in values)

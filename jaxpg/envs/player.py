@@ -1,5 +1,6 @@
 """Playing one whole episode in each environment, for evaluation, random play, replays and the checker."""
 
+import collections
 import functools
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
@@ -10,7 +11,7 @@ from jax import Array
 
 from jaxpg.envs.base import Environment, Transition, Varied
 from jaxpg.envs.overflow import OVERFLOW, unless_overflowed
-from jaxpg.envs.vector import Envs, EpisodeStep, VectorEnv
+from jaxpg.envs.vector import Envs, EpisodeStep, Outcome, VectorEnv
 from jaxpg.types import Action, PyTree
 
 Choose: TypeAlias = Callable[[PyTree, PyTree, Envs, Array], tuple[PyTree, Action]]
@@ -45,6 +46,17 @@ class Play(NamedTuple):
         return self.returns.mean(tuple(range(1, self.returns.ndim)))
 
 
+class Move(NamedTuple):
+    """One step of every episode."""
+
+    before: Play
+    action: Action
+    outcome: Outcome
+    moved: Transition
+    """What the environments gave, before any new reset."""
+    after: Play
+
+
 class Player:
     """Episodes side by side. Each waits for the others: taking whichever end first would favour short ones.
 
@@ -52,6 +64,7 @@ class Player:
         vector: The environments, in JAX or on the host.
         choose: Gives the actions.
         repeat: `repeat(step, play)` may take several steps between two looks at whether all have ended.
+        in_python: Whether `choose` cannot be traced. Then neither can `finish`.
     """
 
     def __init__(
@@ -59,33 +72,48 @@ class Player:
         vector: VectorEnv,
         choose: Choose,
         repeat: Callable[[Callable[[Play], Play], Play], Play] | None = None,
+        in_python: bool = False,
     ) -> None:
         def choose_at(weights: PyTree, carry: PyTree, envs: Envs, keys: Array, time: Array) -> PyTree:
-            return choose(weights, carry, envs, jax.vmap(jax.random.fold_in, (0, None))(keys, time))
+            return choose(weights, carry, envs, _keys_at(keys, time))
 
-        self._vector, self._choose_at, self._repeat = vector, jax.jit(choose_at, inline=True), repeat
+        self._choose_at = choose_at if in_python else jax.jit(choose_at, inline=True)
+        self._vector, self._repeat, self._in_python = vector, repeat, in_python
+        self._begin_alone, self._move_alone = map(vector.loops.jit, (self._begin, self._move))
 
     def finish(self, deal: Deal, weights: PyTree = (), carry: PyTree = ()) -> Play:
         """The episodes at their ends."""
+        if self._in_python:
+            return collections.deque(self.moves(deal, weights, carry), maxlen=1)[0].after
         first, keys, episode_step = self._begin(deal, carry)
 
         def step(play: Play) -> Play:
-            return self._step(weights, keys, episode_step, play)[0]
+            chosen = self._choose_at(weights, play.carry, play.envs, keys, play.time)
+            return self._move(episode_step, play, *chosen)[0]
 
         turn = step if self._repeat is None else functools.partial(self._repeat, step)
         return self._vector.loops.while_loop(lambda play: play.playing.any(), turn, first)
+
+    def moves(self, deal: Deal, weights: PyTree = (), carry: PyTree = ()) -> Iterator[Move]:
+        """Each step in turn, from a loop in Python."""
+        return self._moves_from(weights, *self._begin_alone(deal, carry))
 
     def watch(
         self, deal: Deal, weights: PyTree = (), carry: PyTree = ()
     ) -> Iterator[tuple[Play, Transition]]:
         """The resets, and then each step, with what the environments gave before any new reset."""
-        play, *constants = self._vector.loops.jit(self._begin)(deal, carry)
+        play, keys, episode_step = self._begin_alone(deal, carry)
         yield play, Transition(play.envs.obs, play.envs.state, play.returns, ~play.playing, ~play.playing)
-        step = self._vector.loops.jit(self._step)
-        while play.playing.any():
-            play, moved = step(weights, *constants, play)
-            unless_overflowed(play.info)
-            yield play, moved
+        for move in self._moves_from(weights, play, keys, episode_step):
+            yield move.after, move.moved
+
+    def _moves_from(self, weights: PyTree, play: Play, keys: Array, step: EpisodeStep) -> Iterator[Move]:
+        while np.asarray(play.playing).any():
+            carry, actions = self._choose_at(weights, play.carry, play.envs, keys, play.time)
+            after, outcome, moved = self._move_alone(step, play, carry, actions)
+            unless_overflowed(after.info)
+            yield Move(play, actions, outcome, moved, after)
+            play = after
 
     def _begin(self, deal: Deal, carry: PyTree) -> tuple[Play, Array, EpisodeStep]:
         envs, playing, keys, step = self._vector.open_episodes(*deal)
@@ -93,13 +121,17 @@ class Player:
         info = dict.fromkeys(names, envs.time.astype(np.float32))
         return Play(envs.time[0], envs, carry, playing, envs.episode_return, info), keys, step
 
-    def _step(self, weights: PyTree, keys: Array, step: EpisodeStep, play: Play) -> tuple[Play, Transition]:
-        carry, actions = self._choose_at(weights, play.carry, play.envs, keys, play.time)
+    def _move(
+        self, step: EpisodeStep, play: Play, carry: PyTree, actions: Action
+    ) -> tuple[Play, Outcome, Transition]:
         envs, outcome, moved = step(play.time, play.envs, actions, play.playing)
         where = play.playing.__array_namespace__().where  # NumPy's is the faster on the host
         returns = where(play.playing, outcome.episode_return.T, play.returns.T).T
         info = {name: where(play.playing, outcome.info[name], before) for name, before in play.info.items()}
-        return Play(play.time + 1, envs, carry, play.playing & ~outcome.ended, returns, info), moved
+        return Play(play.time + 1, envs, carry, play.playing & ~outcome.ended, returns, info), outcome, moved
+
+
+_keys_at = jax.jit(jax.vmap(jax.random.fold_in, (0, None)), inline=True)
 
 
 def random_player(env: Environment) -> Player:

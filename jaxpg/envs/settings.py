@@ -38,6 +38,10 @@ class ObservationSettings(Group):
         "policy",
         elsewhere="n_stack history_len",
     )
+    previous_action: Switch = Setting(
+        switch, False, "the policy also [sees its last action](evaluation.md#meta-learning)", "policy"
+    )
+    previous_reward: Switch = Setting(switch, False, "the policy also sees the last reward", "policy")
     agent_id: Switch = Setting(
         switch,
         False,

@@ -14,11 +14,34 @@ from jaxpg.spaces.base import ActionSpace
 from jaxpg.spaces.observations import MASK_KEY
 from jaxpg.types import Observation, PyTree
 
-KINDS = ("", "observation", "reward", "loss", "gradient", MASK_KEY, "total_steps", "simulator", *SIZES)
-"""Checkpoints store an index into this."""
-NONE, OBSERVATION, REWARD, LOSS, GRADIENT, NO_LEGAL_ACTION, PAST_BUDGET, NO_GRADIENT, *_OVERFLOWS = range(
-    len(KINDS)
+KINDS = (
+    "",
+    "observation",
+    "reward",
+    "loss",
+    "gradient",
+    MASK_KEY,
+    "total_steps",
+    "simulator",
+    "teacher",
+    *SIZES,
 )
+"""Checkpoints store an index into this."""
+(
+    NONE,
+    OBSERVATION,
+    REWARD,
+    LOSS,
+    GRADIENT,
+    NO_LEGAL_ACTION,
+    PAST_BUDGET,
+    NO_GRADIENT,
+    BAD_LABEL,
+    *_OVERFLOWS,
+) = range(len(KINDS))
+
+BAD_LABELS = "bad_labels"
+"""Among an update's scalars: the share of a teacher's actions that no policy can take."""
 
 CLEAN = 2**31 - 1
 """The rank of a rollout without a fault."""
@@ -47,6 +70,8 @@ class StepChecks(NamedTuple):
 def describe(kind: int) -> str:
     if kind == NO_LEGAL_ACTION:
         return f"no legal action in the {MASK_KEY} of an episode that had not ended"
+    if kind == BAD_LABEL:
+        return "an action of the teacher that is NaN, is not in the action space, or is masked"
     if kind == PAST_BUDGET:
         return "an iteration past total_steps, where the schedule leaves a learning rate of 0"
     if kind == NO_GRADIENT:

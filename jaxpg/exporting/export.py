@@ -1,6 +1,7 @@
 """`jaxpg.export`: which policy is written, and in which format."""
 
 import importlib.util
+import logging
 import os
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from jaxpg.exporting.onnx_model import to_onnx, uses_bfloat16
 from jaxpg.exporting.portable import to_jax
 from jaxpg.networks.custom import NetworkSource
 from jaxpg.store.folder import RunFolder
+from jaxpg.store.members import deployed_checkpoint
 from jaxpg.store.output import check_links, local_path, writing
 from jaxpg.store.policies import stored_policy
 from jaxpg.training.policy import Policy
@@ -31,7 +33,8 @@ def export(
     Args:
         path: A run folder, or a `Policy` in memory. A `Policy` takes only `out`, `sample` and `format`.
         out: The file to write.
-        member: As in `load_policy`; so is `checkpoint`.
+        member: As in `load_policy`.
+        checkpoint: Likewise. Left out, it is the last, or the best of a run with `cost_limits`.
         sample: Sample the actions, by a further input of noise, or take the greedy ones. Left out, it is
             the run's `eval_sample`; a `Policy` is then greedy.
         format: "jax" or "onnx". Left out, it is "onnx" for a name that ends in .onnx.
@@ -57,11 +60,21 @@ def export(
     else:
         folder = RunFolder.open(path)
         precision = "float32" if format == "onnx" else None  # ONNX Runtime has no bfloat16 layers for CPUs
+        given.setdefault("checkpoint", deployed_checkpoint(folder))
         policy = stored_policy(folder, **given, precision=precision)
+        _warn_of_broken_limits(folder, policy)
         sample = folder.config().eval_sample if sample is None else sample
     with writing(out) as file:
         file.write((to_onnx if format == "onnx" else to_jax)(policy, bool(sample)))
     return out
+
+
+def _warn_of_broken_limits(folder: RunFolder, policy: Policy) -> None:
+    assert policy.origin and policy.origin.run
+    _, member, checkpoint = policy.origin.run
+    key = {"last": "keeps_limits", "best": "best_keeps_limits"}.get(str(checkpoint))
+    if (summary := folder.summary()) and summary["members"][member].get(key) is False:
+        logging.getLogger("jaxpg").warning("warning: this policy does not keep the run's cost_limits")
 
 
 def _choose_format(out: Path, format: str | None) -> str:

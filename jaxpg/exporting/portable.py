@@ -1,6 +1,7 @@
 """A policy as a function of plain arrays, and that function serialised by JAX."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable
 
@@ -46,11 +47,13 @@ def portable(policy: Policy, sample: bool = False) -> tuple[Callable[..., PyTree
 
     Returns:
         A function from `obs[batch, ...]` to `action[batch, ...]`, and its arguments. With memory,
-        it goes from `(carry[batch, size], obs, episode_start[batch])` to `(carry, action)`.
+        it goes from `(carry[batch, size], obs, episode_start[batch])` to `(carry, action)`;
+        with `previous_reward`, `reward[batch]` follows those three.
     """
     (batch,) = jax.export.symbolic_shape("batch")
     draws = policy.action_space.policy_size
-    last = {"noise": jax.ShapeDtypeStruct((batch, draws), jnp.float32)} if sample else {}
+    last = {"reward": jax.ShapeDtypeStruct((batch,), jnp.float32)} if policy.takes_reward else {}
+    last |= {"noise": jax.ShapeDtypeStruct((batch, draws), jnp.float32)} if sample else {}
 
     def key_of(noise: Array | None) -> Noise | None:
         if noise is None:
@@ -67,17 +70,21 @@ def portable(policy: Policy, sample: bool = False) -> tuple[Callable[..., PyTree
     parts, structure = jax.tree.flatten(jax.eval_shape(lambda: policy.initial_carry(1)))
     sizes = {index: math.prod(parts[index].shape) for index in _parts_that_act(policy)}
 
-    def step(
-        carry: Array, obs: Observation, episode_start: Array, noise: Array | None = None
-    ) -> tuple[Array, Action]:
-        rows, start = carry.shape[0], 0
+    def step(carry: Array, obs: Observation, episode_start: Array, *more: Array) -> tuple[Array, Action]:
+        rows, start, given = carry.shape[0], 0, dict(zip(last, more, strict=True))
         before = [jnp.zeros((rows, *part.shape[1:]), part.dtype) for part in parts]
         for index, size in sizes.items():
             before[index] = (
                 carry[:, start : start + size].reshape(before[index].shape).astype(parts[index].dtype)
             )
             start += size
-        after, action = policy.step(jax.tree.unflatten(structure, before), obs, episode_start, key_of(noise))
+        after, action = policy.step(
+            jax.tree.unflatten(structure, before),
+            obs,
+            episode_start,
+            key_of(given.get("noise")),
+            reward=given.get("reward"),
+        )
         kept = [jax.tree.leaves(after)[index].reshape(rows, size) for index, size in sizes.items()]
         return jnp.concatenate(kept, axis=1).astype(jnp.float32), action
 
@@ -114,7 +121,8 @@ def _parts_that_act(policy: Policy) -> list[int]:
     """The leaves of the carry that can ever reach an action. Leaving out the rest leaves out the critic."""
     carry = jax.eval_shape(lambda: policy.initial_carry(1))
     noise = Noise(jnp.zeros((1, policy.action_space.policy_size)))  # a sample reads all that a mode does
-    program = jax.make_jaxpr(policy.step)(carry, _obs_shapes(policy, 1), jnp.zeros(1, bool), noise).jaxpr
+    step = functools.partial(policy.step, reward=0.0 if policy.takes_reward else None)
+    program = jax.make_jaxpr(step)(carry, _obs_shapes(policy, 1), jnp.zeros(1, bool), noise).jaxpr
     needed = [False] * len(jax.tree.leaves(carry))
     actions = [True] * (len(program.outvars) - len(needed))
     for _ in list(needed):  # each round follows the dependence one step further back in time

@@ -7,39 +7,33 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from jaxpg.backends.tuning import TUNING
 from jaxpg.config.fields import SETTINGS
+from jaxpg.config.settings import Config
 from jaxpg.envs.base import PLAYERS, Environment, Varied
 from jaxpg.envs.host.pool import refusing_failures
 from jaxpg.envs.host.task import HostTask
-from jaxpg.envs.player import Deal
 from jaxpg.envs.registry import EnvSource
 from jaxpg.envs.vector import VectorEnv
 from jaxpg.envs.wrappers.base import Wrapped, Wrapper, unwrapped_env, unwrapped_state
 from jaxpg.envs.wrappers.parameters import Redrawn
 from jaxpg.errors import InputError
-from jaxpg.kinds import Count, switch
+from jaxpg.evaluating.stage import Opponent, Stage, Subject, staged
+from jaxpg.kinds import Count
 from jaxpg.math.trees import at
 from jaxpg.networks.custom import NetworkSource
 from jaxpg.rendering.drawing import find_scene, refusing_failed_render, to_picture
 from jaxpg.rendering.opengl import working_backend
 from jaxpg.rendering.scenes import INK, Moment, Scene
 from jaxpg.rendering.video import format_of
-from jaxpg.store.evaluation import StoredTask, check_code, stored_task
-from jaxpg.store.folder import RunFolder
-from jaxpg.store.members import chosen_member
 from jaxpg.store.output import writing
-from jaxpg.store.policies import load_policy
-from jaxpg.store.rivals import stored_opponents
-from jaxpg.training.acting import NOBODY, Opponents
-from jaxpg.training.evaluation import Contestant, Evaluator
 from jaxpg.training.policy import Policy
-from jaxpg.training.pool import Pool
+from jaxpg.training.rules import Rule
 from jaxpg.types import EnvState
 
 MAX_FRAMES = 20_000
@@ -49,7 +43,7 @@ _WIDTHS = Count(200, 4096)  # the caption needs that much
 
 
 def render(
-    path: str | os.PathLike[str],
+    path: Subject,
     out: str | os.PathLike[str],
     member: int | None = None,
     *,
@@ -59,16 +53,18 @@ def render(
     sample: bool | None = None,
     width: int | None = None,
     camera: str | None = None,
-    opponent: str | os.PathLike[str] | Policy | None = None,
+    policy: Subject | None = None,
+    opponent: Opponent = None,
+    config: Config | None = None,
     env: EnvSource = None,
     network: NetworkSource | None = None,
     algorithm: object = None,
     allow_edits: bool = False,
 ) -> Moment:
-    """Write a video of one episode of a stored policy, on the task that the run is evaluated on.
+    """Write a video of one episode of a policy, on the task that the run is evaluated on.
 
     Args:
-        path: The run folder.
+        path: A run folder, a `Policy` or a function, as in `evaluate`; so are `policy` and `config`.
         out: The file to write, ending in .gif or .mp4.
         member: Which one plays, as in `load_policy`; so is `checkpoint`.
         seed: Of the episode's random draws.
@@ -87,17 +83,15 @@ def render(
     format_of(out)  # refused before anything slow
     seed, max_steps = SETTINGS["seed"].kind("seed", seed), int(Count(1, MAX_FRAMES)("max_steps", max_steps))
     width = None if width is None else int(_WIDTHS("width", width))
-    folder = RunFolder.open(path)
-    check_code(folder, env, network, allow_edits)
-    config, member = folder.config(), chosen_member(folder, member, checkpoint)
-    sample = config.eval_sample if sample is None else switch("sample", sample)
-    task = stored_task(folder, member, checkpoint, env, {})
-    policy = load_policy(path, member, checkpoint=checkpoint, network=network, algorithm=algorithm)
-    opponents, pool = stored_opponents(folder, member, policy, task.vector, opponent, checkpoint)
-    played = play(policy, task, seed, sample, opponents, pool)
-    name = config.env if env is None else "the environment"
-    with _replay(task.vector, played, name, width, camera) as (moments, scene):
-        per_action = scene._replace(fps=scene.fps / config.action_repeat)
+    stage, player = staged(path, member, checkpoint, policy, config, env, network, algorithm, allow_edits)
+    if sample is not None and not isinstance(player, Policy):
+        raise InputError("sample has no effect with a function; to draw, let it take a key")
+    ((vector, _),) = stage.arenas(player, {"": {}})
+    played = play(stage, player, vector, seed, sample, opponent)
+    name = stage.config.env if stage.env is None else "the environment"
+    with _replay(vector, played, name, width, camera) as (moments, scene):
+        held = player.action_repeat if isinstance(player, Policy) else stage.config.action_repeat
+        per_action = scene._replace(fps=scene.fps / held)
         return write_video(itertools.islice(moments, max_steps + 1), per_action, Path(out), width)
 
 
@@ -164,30 +158,20 @@ def write_video(moments: Iterable[Moment], scene: Scene, out: Path, width: int |
 
 
 def play(
-    policy: Policy,
-    task: StoredTask,
+    stage: Stage,
+    player: Policy | Rule,
+    vector: VectorEnv,
     seed: int,
-    sample: bool,
-    opponents: Opponents = NOBODY,
-    pool: Pool | None = None,
+    sample: bool | None,
+    opponent: Opponent = None,
 ) -> Iterator[Moment]:
-    """Every moment of one episode, from the reset to the final state.
-
-    Args:
-        policy: Its agent chooses the actions.
-        task: The environment, under the run's wrappers.
-        seed: Of the episode's random draws.
-        sample: Sample the actions, in place of the greedy ones.
-        opponents: A game is played against the first.
-        pool: The past policies, if those are the opponent.
-    """
-    vector, seat = task.vector, seed % PLAYERS  # so a game's policy has either seat, by the seed
-    numbers: Any = seat + np.arange(vector.episodes_at_once(1, 1), dtype=np.int32)
-    deal = Deal(jax.random.key(seed), numbers, numbers == seat, task.env_params)
-    evaluator = Evaluator(policy.agent_in(vector), vector, sample, opponents=opponents)
-    contestant = Contestant(policy.params, policy.obs_moments, pool)
+    """Every moment of one episode in `vector`, from the reset to the final state."""
+    seat = seed % PLAYERS  # so a game's policy has either seat, by the seed
+    numbers = seat + np.arange(vector.episodes_at_once(1, 1), dtype=np.int32)
+    evaluator, contestant = stage.entrant(player, vector, sample, opponent, TUNING["plain"])
+    deal = stage.deal(jax.random.key(seed), numbers, numbers == seat)
     for step, (so_far, moved) in enumerate(evaluator.watch(contestant, deal)):
-        returns = so_far.returns[:, seat] if opponents.names else so_far.mean_returns
+        returns = so_far.returns[:, seat] if evaluator.opponents.names else so_far.mean_returns
         batch = jax.device_get((returns, so_far.playing, moved.state, so_far.envs.varied))
         total, playing, state, varied = at(batch, (0, ...))
         varied = {**varied, **_redrawn(vector.env, state)}

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxpg.config.numbers import span_of, under
-from jaxpg.config.results import EVAL_PREFIX, EVAL_RETURN, criterion_of
+from jaxpg.config.numbers import span_of
+from jaxpg.config.results import EVAL_RETURN, criterion_of, evaluated, held_out_returns
 from jaxpg.errors import InputError, unknown
 from jaxpg.reports import figures
 from jaxpg.reports.curves import env_name, logged_numbers, rows_by_member, scores_of
@@ -104,7 +104,9 @@ def draw(folders: Sequence[PathLike], x: str, metric: str, diagnostics: bool) ->
         shown = dict.fromkeys([metric, *(name for name in known if name in logged)])
         layout = [(name, envs) for name in shown]
     else:
-        layout = [(metric, [env]) for env in envs]  # returns of different tasks share no scale
+        layout = [  # returns of different tasks share no scale
+            (name, [env]) for env in envs for name in (metric, *_held_out(series, env, metric))
+        ]
     figure, grid = figures.panels(len(layout))
     styles = _styles(series, metric)
     for axes, (name, panel_envs) in zip(grid, layout, strict=True):
@@ -116,6 +118,12 @@ def draw(folders: Sequence[PathLike], x: str, metric: str, diagnostics: bool) ->
     looks = {one.name: figures.style(i) for one, i in zip(series, styles, strict=True) if i is not None}
     figures.legend(figure, looks, _caption(series))
     return figure
+
+
+def _held_out(series: Sequence[Series], env: str, metric: str) -> list[str]:
+    """The returns on `eval_tasks`, which go with any picture of the return."""
+    rows = (row for one in series if one.env == env for rows in one.seeds for row in rows)
+    return held_out_returns(logged_numbers(rows)) if metric in ("episode_return", EVAL_RETURN) else []
 
 
 def _read(folders: Sequence[PathLike]) -> list[Series]:
@@ -189,8 +197,8 @@ def draw_lineage(path: str | os.PathLike[str]) -> Figure:
     config, copies, logged = folder.config(), folder.lineage(), folder.rows()
     if not config.pbt_every:
         raise InputError(f"{folder.path} has no lineage: it was trained without pbt_every")
-    evaluated = set(under(EVAL_PREFIX, (name for row in logged for name in row)))
-    score = criterion_of(config.best_by, sorted(evaluated)).name if evaluated else EVAL_RETURN
+    known = evaluated({name: None for row in logged for name in row})
+    score = criterion_of(config.best_by, known).name if known else EVAL_RETURN
     rows = rows_by_member(logged)
 
     # Each line of descent, up to where it was replaced or to the last row.

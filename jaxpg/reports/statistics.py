@@ -83,6 +83,31 @@ def share_estimate(share: np.ndarray, counts: Sequence[int]) -> Estimate:
     return Estimate(share, lowest(count * share), 1 - lowest(count * (1 - share)))
 
 
+def mean_estimate(scores: np.ndarray) -> Estimate:
+    """The mean of the `scores` of episodes, in an interval that holds for skewed ones too.
+
+    Student's is too short on the side of a tail that the episodes have barely seen. So each end is also taken
+    with two more episodes as far out on that side as any, as Agresti and Coull do for a share. Scores that
+    all tie have no interval, unless they are 0 or 1, and so may be a share.
+    """
+    from scipy.special import stdtrit
+
+    mean = scores.mean() if scores.size else np.nan
+    if scores.size < 2 or not np.isfinite(mean):
+        return Estimate(mean, np.nan, np.nan)
+    if np.isin(scores, (0, 1)).all():
+        return Estimate(*map(float, share_estimate(np.asarray(mean), [scores.size])))
+    if scores.min() == scores.max():
+        return Estimate(mean, np.nan, np.nan)
+
+    def ends(sample: np.ndarray) -> np.ndarray:
+        margin = stdtrit(scores.size - 1, 0.975) * sample.std(ddof=1) / math.sqrt(sample.size)
+        return sample.mean() + np.array([-margin, margin])
+
+    found = [ends(np.append(scores, more)) for more in ([], [scores.min()] * 2, [scores.max()] * 2)]
+    return Estimate(mean, np.min(found), np.max(found))
+
+
 def summarize(scores: Sequence[float]) -> dict[str, float | None]:
     """`mean`, `iqm`, and the 95 % interval of the latter as `low` and `high`, which are None without one."""
     iqm, low, high = (None if np.isnan(end) else float(end) for end in estimate([np.asarray(scores)]))

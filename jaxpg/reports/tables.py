@@ -41,6 +41,12 @@ _LATEX_SIGNS = str.maketrans(
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
+def in_format(suffix: str, cells: Cells, records: Sequence[Mapping[str, object]]) -> bytes:
+    """A .csv file with the `records`, or a .md or .tex file with the `cells`."""
+    text = to_csv(records) if suffix == ".csv" else to_markdown(cells) if suffix == ".md" else to_latex(cells)
+    return text.encode(errors="backslashreplace")
+
+
 def to_text(cells: Cells) -> str:
     """With its columns aligned, for a terminal, which gives a Chinese letter two columns."""
     rows = [[_one_line(cell) for cell in row] for row in cells]

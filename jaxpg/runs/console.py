@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
-from jaxpg.config.results import EVAL_PREFIX, EVAL_RETURN
+from jaxpg.config.results import EVAL_PREFIX, EVAL_RETURN, evaluated
 from jaxpg.config.settings import Config
 from jaxpg.envs.wrappers.divergence import DIVERGED
 from jaxpg.store.folder import Summary
@@ -92,10 +92,13 @@ class Console:
             self._standing(summary)
         else:
             self.say(f"Final evaluation: {_score(members[0])} over {summary['eval_episodes']} episodes")
-            for name, mean in members[0].items():
-                if name.startswith(EVAL_PREFIX) and name not in (EVAL_RETURN, _DIVERGED_SHARE):
-                    self.say(f"  {name.removeprefix(EVAL_PREFIX)}: {_number(mean)}")
-        self._against_random_play([members[n] for n in summary.get("winners", range(len(members)))])
+            for name in evaluated(members[0]):
+                if name not in (EVAL_RETURN, _DIVERGED_SHARE):
+                    self.say(f"  {name.removeprefix(EVAL_PREFIX)}: {_number(members[0][name])}")
+        judged = [members[n] for n in summary.get("winners", range(len(members)))]
+        self._against_random_play(judged)
+        for entry in (entry for entry in judged if "keeps_limits" in entry):
+            self.say((f"Member {entry['member']}: " if len(members) > 1 else "") + entry["verdict"])
 
     def _standing(self, summary: Summary) -> None:
         """What the table leaves open."""
@@ -138,7 +141,9 @@ def _table(entries: list[dict[str, Any]]) -> str:
     import rich.table
 
     swept, diverged = list(entries[0]["settings"]), [DIVERGED] if DIVERGED in entries[0] else []
-    columns = [*swept, "members", "failed", *diverged, "mean", "IQM", "95 % interval", ""]
+    held_out = evaluated(entries[0])
+    columns = [*swept, "members", "failed", *diverged, "mean", "IQM", "95 % interval"]
+    columns += [*(f"IQM of {name}" for name in held_out), ""]
     table = rich.table.Table(*columns, box=rich.box.SIMPLE_HEAD, show_edge=False)
     for entry in entries:
         first, last = entry["members"][0], entry["members"][-1]
@@ -150,6 +155,7 @@ def _table(entries: list[dict[str, Any]]) -> str:
             _number(entry["mean"]),
             _number(entry["iqm"]),
             "-" if entry["low"] is None else f"{_number(entry['low'])} to {_number(entry['high'])}",
+            *(_number(entry[name] and entry[name]["iqm"]) for name in held_out),
             "best" if entry["best"] and swept else "",
         )
     text = io.StringIO()

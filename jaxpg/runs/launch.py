@@ -33,7 +33,7 @@ from jaxpg.runs.records import check_trackers
 from jaxpg.store import checkpoints, layouts
 from jaxpg.store.earlier import fitting_episodes, is_of_first_release
 from jaxpg.store.folder import RunFolder, Summary
-from jaxpg.store.manifest import code_of, describe_run
+from jaxpg.store.manifest import DEMONSTRATIONS, code_of, demonstrations_digest, describe_run
 from jaxpg.store.output import local_path
 from jaxpg.store.policies import (
     as_trained,
@@ -43,9 +43,9 @@ from jaxpg.store.policies import (
     starting_env,
     with_source,
 )
-from jaxpg.store.rivals import keep_opponents, load_rivals
+from jaxpg.store.rivals import keep_policies, load_rivals, with_teacher
 from jaxpg.store.sources import check_unedited, describe_sources
-from jaxpg.store.trust import remember
+from jaxpg.store.trust import check_others_trusted, remember
 from jaxpg.training.algorithms import resolve
 from jaxpg.training.build import make_trainer
 from jaxpg.training.population import Population
@@ -90,7 +90,8 @@ def train(
         config: The run's settings.
         out: Its folder; a new one under `runs/` unless given. With False nothing is written,
             and the summary's `folder` is None.
-        callbacks: Each gets every logged row as a dictionary. It stops the run by returning True,
+        callbacks: Each gets every row as a dictionary, and as a second argument, if it takes one, that
+            member's current `Policy`. What it adds to the row is logged. It stops the run by returning True,
             and changes its `adjustable` numbers by returning a `Change`.
         env: Your own, as in `make_trainer`; so are the next three.
         network: Your own.
@@ -115,7 +116,7 @@ def train(
     check_callbacks(config, callbacks)
     for opponent in filter(is_run, config.eval_opponents):
         local_path(opponent)
-    config = with_absolute_paths(with_source(config))
+    config = with_teacher(with_absolute_paths(with_source(config)))
     trainer = make_trainer(
         with_intervals(config), starting_env(config, env, algorithm), network, optimizer, algorithm=algorithm
     )
@@ -130,7 +131,7 @@ def train(
         if is_primary():
             folder.check_free()
             folder.create(trainer.config, describe_run(trainer) | _layout_entry(population))
-            keep_opponents(folder)
+            keep_policies(folder)
         return execute(population, folder, None, start, callbacks, progress, heading)
 
 
@@ -163,6 +164,7 @@ def resume(
     own = {"env": env, "network": network, "optimizer": optimizer, "algorithm": algorithm}
     folder.require_own(**own)
     stored = folder.config()  # a caller who repeats one of its names only vouches for that
+    check_others_trusted(folder.path, stored.settings(), changes)
     if algorithm is not None and resolve(stored, algorithm)[0].algo == stored.algo != GIVEN_AS_A_CLASS:
         own["algorithm"] = None
     if isinstance(env, str) and env == stored.env and "env" not in folder.own_parts():
@@ -184,6 +186,13 @@ def resume(
         check_trackers(config)
         if saved and not allow_edits:  # without a checkpoint, nothing is left of the earlier code
             check_unedited(folder, **code_of(config, own))
+        if saved and folder.manifest().get(DEMONSTRATIONS) != demonstrations_digest(config):
+            raise InputError(
+                f"{config.demonstrations} is gone, or is not the file that {folder.path} began with"
+            )
+        if "teacher" in changes:  # it may be an object
+            config = config.replace(teacher=changes["teacher"])
+        config = with_teacher(config, folder)
         built = Built(as_trained(folder, env, {}, resuming=True), env)
         trainer = make_trainer(with_intervals(config), built, network, optimizer, algorithm=algorithm)
         check_fit(folder, trainer.setup.agent.obs_spec, trainer.setup.agent.action_space)
@@ -200,7 +209,7 @@ def resume(
             folder.upgrade(_layout_entry(population) | describe_sources(**code_of(config, own)))
             folder.write_config(trainer.config.replace(**layouts.layout_of(asked)))
             folder.replace_rows(rows)
-            keep_opponents(folder)
+            keep_policies(folder)
         del rows
         return execute(population, folder, saved, start, callbacks, progress)
 

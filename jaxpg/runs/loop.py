@@ -123,15 +123,18 @@ class Loop:
             results = self._evaluate() if evaluating and sound else {}
             self.seconds = time.perf_counter() - origin
             times = np.interp(positions, [before, self.position], [seconds_before, self.seconds]).tolist()
-            log = functools.partial(self._log, report(), times, means_of(results))
+            rows = functools.cache(functools.partial(self._rows, report(), times, means_of(results)))
             if not sound:
-                log()
+                self._log(rows())
                 which = "every member failed; member 0: " if len(self.steps) > 1 else ""
                 raise RunError(f"{which}{failures(self.fault)[0]}; {self._what_is_kept()}")
             if exchanging:
                 self.pbt.rank(results, self.sound)
             if may_be_stopped:
-                stop, self._changes, refusal = ask(callbacks, log(), self._session.population)
+                try:
+                    stop, self._changes, refusal = ask(callbacks, rows(), self._session)
+                finally:
+                    self._log(rows())
                 stopping |= stop
             if self.position >= self._config.budget or (stopping and not signal):  # a signal cannot wait
                 self.best.settle(self.sound, self.steps)
@@ -140,7 +143,7 @@ class Loop:
             if paused and not stopping and not exchanging:
                 chunk = self._launch(most_stops)  # the devices work on while the host writes
             if not may_be_stopped:
-                log()
+                self._log(rows())
             self._records.check()
             if arrays:
                 self._save(arrays)
@@ -198,16 +201,18 @@ class Loop:
         self.best.consider(results, self.steps)
         return results
 
-    def _log(self, report: Report, times: list[float], scores: dict[str, np.ndarray]) -> list[Row]:
-        """Write and give the rows of a chunk whose stops came at `times`. Its last stop may have none."""
+    def _rows(self, report: Report, times: list[float], scores: dict[str, np.ndarray]) -> list[Row]:
+        """The rows of a chunk whose stops came at `times`. Its last stop may have none."""
         rows = []
         for stop, seconds in enumerate(times if self._window_logged else times[:-1]):
             rows += metric_rows(report, stop, seconds, scores if stop == len(times) - 1 else {})
+        return rows
+
+    def _log(self, rows: list[Row]) -> None:
         self._warn_once_of_divergence(rows)
         self.trends.add(rows)
         self._records.write_rows(rows)
         self._show(self.position, rows)
-        return rows
 
     def _warn_once_of_divergence(self, rows: list[Row]) -> None:
         if not self._has_diverged and (row := next((row for row in rows if row.get(DIVERGED)), None)):

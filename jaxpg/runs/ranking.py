@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from jaxpg.config.results import EVAL_PREFIX, EVAL_RETURN, Criterion
+from jaxpg.config.results import EVAL_RETURN, Criterion, held_out_returns, prefix_of, task_of
 from jaxpg.envs.wrappers.divergence import DIVERGED
 
 Results: TypeAlias = Mapping[str, np.ndarray]
@@ -22,17 +22,32 @@ RISK = 0.05
 """How often luck alone may put a candidate clearly ahead of an equal one."""
 
 
+_PAST_A_LIMIT = -1e60  # below any score that float32 can give
+
+
 def means_of(results: Results) -> dict[str, np.ndarray]:
     """Each member's means. That of an entry of the info is over the episodes that gave it."""
+    returns = EVAL_RETURN, *held_out_returns(results)
     return {
-        name: values.mean(1) if name == EVAL_RETURN else np.ma.masked_invalid(values).mean(1).filled(np.nan)
+        name: values.mean(1) if name in returns else np.ma.masked_invalid(values).mean(1).filled(np.nan)
         for name, values in results.items()
     }
 
 
 def scores_of(results: Results, criterion: Criterion) -> np.ndarray:
     scores = criterion.sign * results[criterion.name]
-    return np.where(np.isfinite(scores) & (results.get(EVAL_PREFIX + DIVERGED, 0) == 0), scores, np.nan)
+    if criterion.limits:
+        excess = excess_of(results, criterion.limits)[:, None]
+        scores = np.where(excess > 0, _PAST_A_LIMIT * (1 + excess), scores)
+    diverged = results.get(prefix_of(task_of(criterion.name)) + DIVERGED, 0)
+    return np.where(np.isfinite(scores) & (diverged == 0), scores, np.nan)
+
+
+def excess_of(results: Results, limits: Mapping[str, float]) -> np.ndarray:
+    """By how large a share, at the worst, each member's means are past their `limits`; 0 if it keeps them."""
+    means, limit = np.array([results[name].mean(1) for name in limits]).T, np.array(list(limits.values()))
+    scale = np.where(limit == 0, 1, np.abs(limit))
+    return np.maximum((means - limit) / scale, 0).max(1)
 
 
 def ranks(scores: np.ndarray) -> list[int]:

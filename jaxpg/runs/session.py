@@ -11,16 +11,19 @@ from jax.typing import ArrayLike
 
 from jaxpg.backends.loops import Program
 from jaxpg.config.numbers import PARAM_PREFIX, as_written
-from jaxpg.config.results import EVAL_PREFIX, Criterion, criterion_of
+from jaxpg.config.results import Criterion, criterion_of, limited_results, prefix_of
 from jaxpg.envs.host.task import NOT_RUNNING
 from jaxpg.envs.overflow import unless_overflowed
+from jaxpg.envs.vector import VectorEnv
 from jaxpg.experience.faults import NONE, Fault
 from jaxpg.learning.hyper import number, with_numbers
 from jaxpg.process.hosts import to_host
 from jaxpg.runs.ranking import Results
 from jaxpg.store.arrays import Arrays, filled, named, without_key_types
+from jaxpg.training.arenas import Overrides
 from jaxpg.training.chunks import Report, RunState
 from jaxpg.training.evaluation import FINAL, Trial
+from jaxpg.training.policy import Origin, Policy
 from jaxpg.training.population import Population
 from jaxpg.types import PyTree, Tree
 
@@ -41,18 +44,23 @@ class Session:
         self._shapes = population.placed_shapes(traced.out_info)
         with ThreadPoolExecutor(3) as pool:  # XLA compiles one program while Python traces the next
 
-            def compiling(program: Program, more_inputs: Iterable[PyTree]) -> Future[Program]:
-                return pool.submit(self._loops.lowered(program, self._shapes, *more_inputs))
+            def compiling(program: Program, on: VectorEnv, more_inputs: Iterable[PyTree]) -> Future[Program]:
+                return pool.submit(on.loops.lowered(program, self._shapes, *more_inputs))
 
-            advance = compiling(population.advance, population.advance_inputs([0], False))
+            advance = compiling(population.advance, self._vector, population.advance_inputs([0], False))
             if not saved:
                 init = pool.submit(traced.lower().compile, dict(population.tuning.run_once_options))
-            evaluations = {
-                width: compiling(program, population.evaluate_inputs(FINAL, 0, 0))
-                for width, program in population.evaluations.items()
-            }
+            evaluations = {}
+            for (arena, width), program in population.evaluations.items():
+                vector, (overrides, *_) = (
+                    population.arenas[arena].vector,
+                    population.arenas[arena].variants.values(),
+                )
+                evaluations[arena, width] = compiling(
+                    program, vector, population.evaluate_inputs(FINAL, 0, 0, overrides)
+                )
         self._advance = advance.result()
-        self._evaluations = {width: each.result() for width, each in evaluations.items()}
+        self._evaluations = {place: each.result() for place, each in evaluations.items()}
         if saved:
             self.restore(saved)
         else:
@@ -87,7 +95,9 @@ class Session:
     @property
     def criterion(self) -> Criterion:
         """What the setting `best_by` ranks policies by."""
-        return criterion_of(self.population.config.best_by, self.population.trainer.evaluated_names)
+        config = self.population.config
+        criterion = criterion_of(config.best_by, self.population.evaluated_names)
+        return criterion._replace(limits=limited_results(config.cost_limits))
 
     def tasks(self) -> list[dict[str, float]]:
         """Each member's values of the environment's parameters that a callback may change."""
@@ -102,10 +112,12 @@ class Session:
         members: np.ndarray,
         leaders: Arrays | None = None,
         tasks: Sequence[Mapping[str, float]] = (),
+        only: str | None = None,
     ) -> Results:
         """Play the first `episodes` of `trial`. Members whose flag in `members` is not set get NaN.
 
         The policies named `best` among `leaders`, and `tasks`, take the place of the members' own.
+        It plays the task and all of `eval_tasks`, or `only` one of them.
         """
         train, place = self._state.train, self.population.for_members
         if leaders:
@@ -114,7 +126,14 @@ class Session:
         if any(tasks):
             numbers = {name: np.array([task[name] for task in tasks], np.float32) for name in tasks[0]}
             train = train._replace(hyper=with_numbers(train.hyper, place(numbers)))
-        return self._play(self._state._replace(train=train), trial, episodes, members)
+        state = self._state._replace(train=train)
+        return {
+            prefix_of(task) + name: values
+            for number, arena in enumerate(self.population.arenas)
+            for task, overrides in arena.variants.items()
+            if only in (None, task)
+            for name, values in self._play(number, overrides, state, trial, episodes, members).items()
+        }
 
     def numbers(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         """Each member's value of those traced numbers."""
@@ -140,6 +159,18 @@ class Session:
     def policy_arrays(self, prefix: str) -> Arrays:
         return named(prefix, self._fetch({name: getattr(self._state.train, name) for name in _POLICY}))
 
+    def policies(self) -> Callable[[int], Policy]:
+        """Fetch the members' current policies. The result gives each by its number."""
+        train, trainer, members = self._state.train, self.population.trainer, self.population.config.members()
+        arrays = self._fetch((train.params, train.obs_moments, train.hyper.env_params or {}))
+
+        def policy(member: int) -> Policy:
+            params, moments, traced = jax.tree.map(lambda leaf: jax.numpy.array(leaf[member]), arrays)
+            origin = Origin(trainer.config, members[member].seed, trainer.given.env, traced)
+            return Policy.of(origin, trainer.vector, trainer.setup.agent, params, moments)
+
+        return policy
+
     def arrays(self) -> Arrays:
         """The whole state, as a checkpoint holds it."""
         return self._without_episodes(self._whole_state(), True)
@@ -163,21 +194,29 @@ class Session:
 
     def close(self) -> None:
         self._driver.shutdown(wait=False)
-        self._vector.close()
+        self.population.close()
 
-    def _play(self, state: RunState, trial: Trial, episodes: int, members: np.ndarray) -> Results:
+    def _play(
+        self,
+        arena: int,
+        overrides: Overrides,
+        state: RunState,
+        trial: Trial,
+        episodes: int,
+        members: np.ndarray,
+    ) -> Results:
         """By the narrowest of the compiled programs that takes the fewest calls."""
-        width = min(self._evaluations, key=lambda width: (math.ceil(episodes / width), width))
+        width = min(self.population.widths[arena], key=lambda width: (math.ceil(episodes / width), width))
         inputs = (
-            self.population.evaluate_inputs(trial, first, episodes * members)
+            self.population.evaluate_inputs(trial, first, episodes * members, overrides)
             for first in range(0, episodes, width)
         )
-        calls = [self._fetch(self._evaluations[width](state, *each)) for each in inputs]
+        calls = [self._fetch(self._evaluations[arena, width](state, *each)) for each in inputs]
         results = jax.tree.map(lambda *parts: np.concatenate(parts, 1, dtype=np.float64), *calls)
         wanted = {
             name: np.where(members[:, None], all_[:, :episodes], np.nan) for name, all_ in results.items()
         }
-        return unless_overflowed(wanted, EVAL_PREFIX)
+        return unless_overflowed(wanted)
 
     def _whole_state(self) -> Arrays:
         state = self._fetch(without_key_types(self._state))

@@ -4,19 +4,20 @@ import importlib.metadata
 import math
 import platform
 import statistics
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import jaxpg
 from jaxpg.config.numbers import PARAM_PREFIX
-from jaxpg.config.results import EVAL_PREFIX, EVAL_RETURN, Criterion
+from jaxpg.config.results import EVAL_PREFIX, EVAL_RETURN, Criterion, held_out_returns, limited_results
 from jaxpg.envs.wrappers.divergence import DIVERGED
 from jaxpg.reports.statistics import summarize
 from jaxpg.runs.contest import contest, leader_among, swept_task
 from jaxpg.runs.hooks.pbt import PBT
 from jaxpg.runs.loop import Loop
-from jaxpg.runs.ranking import RISK, Results, is_ahead, means_of, scores_of
+from jaxpg.runs.ranking import RISK, Results, excess_of, is_ahead, means_of, scores_of
 from jaxpg.runs.rows import failures
 from jaxpg.runs.session import Session
 from jaxpg.runs.suggestions import suggestions
@@ -49,6 +50,7 @@ def run_summary(session: Session, loop: Loop) -> Summary:
                 for device in session.population.mesh.devices.flat
             ],
             "eval_episodes": config.eval_episodes,
+            **({"cost_limits": config.cost_limits} if config.cost_limits else {}),
             **results,
         }
     )
@@ -82,8 +84,28 @@ def _members(session: Session, loop: Loop) -> list[dict[str, Any]]:
             if not chance.is_beaten:
                 logged = loop.trends.first[index], loop.trends.last[index]
                 entry["suggestions"] = suggestions(config, entry, *logged, chance.returns)
-        members.append(finite_or_none(entry | bests[index]))
+        entry |= bests[index]
+        if config.cost_limits and index not in failed:
+            entry |= _verdict(entry, config.cost_limits)
+        members.append(finite_or_none(entry))
     return members
+
+
+def _verdict(entry: Values, cost_limits: Mapping[str, float]) -> dict[str, object]:
+    """Whether the last and the best policy keep the limits in the final episodes, which chose neither."""
+    limits, found = limited_results(cost_limits), dict[str, object]()
+    whose = {"": "last"} | ({"best_": "best"} if "best_step" in entry else {})
+    for prefix, which in whose.items():
+        found[f"{prefix}keeps_limits"] = all(entry[prefix + name] <= limit for name, limit in limits.items())
+        costs = ", ".join(
+            f"{name} {entry[prefix + result]:.4g} (limit {limit:g})"
+            for name, (result, limit) in zip(cost_limits, limits.items(), strict=True)
+        )
+        found["verdict"] = f"The {which} checkpoint, which is what export writes, has {costs}"
+    if found[f"{prefix}keeps_limits"]:
+        return found | {"verdict": f"{found['verdict']}: it keeps the limits."}
+    other = "The last one keeps them." if found["keeps_limits"] else "No checkpoint is known to keep them."
+    return found | {"verdict": f"{found['verdict']}: it does NOT keep the limits. {other}"}
 
 
 def _of_sweep(session: Session, members: list[dict[str, Any]]) -> Summary:
@@ -135,6 +157,9 @@ def _over_seeds(settings: Values, group: list[dict[str, Any]], best: bool) -> di
     if (name := EVAL_PREFIX + DIVERGED) in group[0]:
         entry[DIVERGED] = statistics.fmean(member[name] for member in sound) if sound else None
     scores = [member[EVAL_RETURN] for member in sound]
+    for name in held_out_returns(group[0]):
+        held_out = [member[name] for member in sound if member[name] is not None]
+        entry[name] = summarize(held_out) if held_out else None
     entry |= summarize(scores) if scores else dict.fromkeys(("mean", "iqm", "low", "high"))
     return entry | {"best": best}
 
@@ -157,10 +182,13 @@ def baselines(session: Session, final: Results, sound: np.ndarray) -> dict[int, 
     in_doubt = sound.copy()
     for episodes, risk in looks.items():
         if 1 < episodes <= config.eval_episodes and in_doubt.any():
-            results = session.play(RANDOM_PLAY, episodes, in_doubt)
-            theirs = scores_of(results, _RETURN)
+            results = session.play(RANDOM_PLAY, episodes, in_doubt, only="")
+            theirs, limits = scores_of(results, _RETURN), session.criterion.limits
+            # A return that is bought with a higher cost is no yardstick.
+            is_unfair = excess_of(results, limits) > excess_of(final, limits) if limits else ~sound
             for member in np.flatnonzero(in_doubt).tolist():
                 policy, chance = ours[member, :episodes], theirs[member]
-                found[member] = Baseline(results[EVAL_RETURN][member], is_ahead(policy, chance, risk))
+                is_beaten = is_ahead(policy, chance, risk) or bool(is_unfair[member])
+                found[member] = Baseline(results[EVAL_RETURN][member], is_beaten)
                 in_doubt[member] = not (found[member].is_beaten or is_ahead(chance, policy, risk))
     return found

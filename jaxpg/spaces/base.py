@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxpg.errors import InputError
 from jaxpg.math.distributions import Distribution, gumbel_from_normal
 from jaxpg.spaces.observations import MASK_KEY, entries, is_mask
 from jaxpg.types import Action, Observation
@@ -54,6 +55,30 @@ class ActionSpace(ABC):
     @abstractmethod
     def zero(self) -> Action:
         """An action of the shape and dtype that an environment gets: zeros, or each choice's first value."""
+
+    def from_environment(self, action: Action, squash: bool = False) -> Action:
+        """The sample that `to_environment` turns into `action`, for imitation and `previous_action`."""
+        raise InputError(
+            f"this needs the samples behind actions; give {type(self).__name__} a from_environment"
+        )
+
+    def nearest(self, action: Action) -> Action:
+        """The action of this space that is closest to `action[...]`, which has the form of its actions."""
+        return action
+
+    def features(self, action: Action) -> Array:
+        """An environment's `action` as inputs, `[..., policy_size]`: choices one-hot, and reals in ±1."""
+        leaves, example = jax.tree.leaves(self.from_environment(action)), jax.tree.leaves(self.zero())[0]
+        first, arrays = jax.tree.leaves(action)[0], leaves[0].__array_namespace__()
+        batch, start, pieces = first.shape[: first.ndim - example.ndim], 0, []
+        columns = [leaf.reshape(*batch, math.prod(leaf.shape[len(batch) :])) for leaf in leaves]
+        flat = arrays.concatenate([column.astype(np.float32) for column in columns], -1)
+        for size, is_real in self.segments:
+            piece = flat[..., start : (start := start + (size if is_real else 1))]
+            pieces.append(
+                piece if is_real else (piece == np.arange(size, dtype=np.float32)).astype(np.float32)
+            )
+        return arrays.concatenate(pieces, -1)
 
     @property
     def parts(self) -> Mapping[str | int, "ActionSpace"]:

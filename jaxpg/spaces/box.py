@@ -14,6 +14,7 @@ from jaxpg.math.distributions import Gaussian, TanhGaussian
 from jaxpg.spaces.base import ActionSpace, Stored
 
 _UNBOUNDED = 1e30  # spaces often write "no bound" as the largest float
+_NEARLY_ONE = 0.995
 _NARROWEST = 2.0**-22  # a box of this width, for its distance from 0, holds two to four float32 values
 
 
@@ -65,6 +66,17 @@ class Box(ActionSpace):
         """
         return self._within_bounds(self._unclipped(sample, squash))
 
+    def from_environment(self, action: Array, squash: bool = False) -> Array:
+        """tanh never reaches a bound, so with `squash` an action there counts as just inside."""
+        batch, (centre, reach) = action.shape[: action.ndim - len(self.shape)], self._centre_and_reach()
+        sample = (action.reshape(*batch, len(self.low)) - centre) / np.where(reach > 0, reach, 1)
+        if squash:
+            return jnp.where(self._is_bounded(), jnp.arctanh(sample.clip(-_NEARLY_ONE, _NEARLY_ONE)), sample)
+        return sample
+
+    def nearest(self, action: Array) -> Array:
+        return action.clip(*self._bounds().reshape(2, *self.shape))
+
     def squash(self, sample: Array) -> Array:
         """`sample[..., size]`, with tanh taken of the elements that have two bounds."""
         return jnp.where(self._is_bounded(), jnp.tanh(sample), sample)
@@ -102,12 +114,15 @@ class Box(ActionSpace):
         )
 
     def _unclipped(self, sample: Array, squash: bool) -> Array:
+        centre, reach = self._centre_and_reach()
+        return centre + reach * (self.squash(sample) if squash else sample)
+
+    def _centre_and_reach(self) -> tuple[np.ndarray, np.ndarray]:
         bounded, (low, high) = self._is_bounded(), self._bounds()
         unit_low, unit_high = np.where(bounded, low, -1), np.where(bounded, high, 1)
-        if squash:
-            sample = self.squash(sample)
-        centre = np.where(bounded, (unit_low + unit_high) / 2, np.clip(0, low, high))
-        return centre + (unit_high - unit_low) / 2 * sample
+        return np.where(bounded, (unit_low + unit_high) / 2, np.clip(0, low, high)), (
+            unit_high - unit_low
+        ) / 2
 
     def _within_bounds(self, flat: Array) -> Array:
         return flat.clip(*self._bounds()).reshape((*flat.shape[:-1], *self.shape))

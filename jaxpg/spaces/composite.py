@@ -50,6 +50,12 @@ class _Composite(ActionSpace):
     def to_environment(self, sample: Action, squash: bool = False) -> Action:
         return self._assemble(part.to_environment(sample[key], squash) for key, part in self._parts)
 
+    def from_environment(self, action: Action, squash: bool = False) -> Action:
+        return self._assemble(part.from_environment(action[key], squash) for key, part in self._parts)
+
+    def nearest(self, action: Action) -> Action:
+        return self._assemble(part.nearest(action[key]) for key, part in self._parts)
+
     def from_uniform(self, draws: Array) -> Action:
         each = zip(self._parts, self._cut(draws, lambda part: part.policy_size), strict=True)
         return self._assemble(part.from_uniform(own) for (_, part), own in each)

@@ -35,6 +35,12 @@ class Discrete(ActionSpace):
     def to_environment(self, sample: Array, squash: bool = False) -> Array:
         return sample + self.start if self.start else sample
 
+    def from_environment(self, action: Array, squash: bool = False) -> Array:
+        return action.astype(np.int32) - self.start
+
+    def nearest(self, action: Array) -> Array:
+        return action.clip(self.start, self.start + self.size - 1)
+
     def from_uniform(self, draws: Array) -> Array:
         return self.to_environment(draws.argmax(-1).astype(np.int32))
 
@@ -74,6 +80,13 @@ class MultiDiscrete(ActionSpace):
         if self.array_shape is not None:
             sample = sample.reshape((*sample.shape[:-1], *self.array_shape))
         return sample != 0 if self.dtype == "bool" else sample
+
+    def from_environment(self, action: Array, squash: bool = False) -> Array:
+        batch = action.shape[: action.ndim - (1 if self.array_shape is None else len(self.array_shape))]
+        return action.reshape(*batch, len(self.sizes)).astype(np.int32) - np.array(self.starts or 0, np.int32)
+
+    def nearest(self, action: Array) -> Array:
+        return self.to_environment(self.from_environment(action).clip(0, np.array(self.sizes, np.int32) - 1))
 
     def from_uniform(self, draws: Array) -> Array:
         arrays = draws.__array_namespace__()

@@ -40,7 +40,17 @@ WANDB_ID = ".wandb-id"
 _log = logging.getLogger("jaxpg")
 _MANIFEST, _CONFIG, _METRICS, _SUMMARY = "jaxpg.json", "config.toml", "metrics.jsonl", "summary.json"
 _LINEAGE, _DAMAGED, _LOCK = "lineage.json", "damaged-metrics.jsonl", ".lock"
-_WRITTEN_IN_PLACE = (_METRICS, _DAMAGED, _LOCK, SAVED_MARK, WANDB_ID, "curve.png", "wandb", "opponents")
+_WRITTEN_IN_PLACE = (
+    _METRICS,
+    _DAMAGED,
+    _LOCK,
+    SAVED_MARK,
+    WANDB_ID,
+    "curve.png",
+    "wandb",
+    "opponents",
+    "teacher",
+)
 _WRITTEN_INTO = ("checkpoints", "tensorboard")
 _OWN_PARTS = "# These settings leave out what the run was given as objects: "
 
@@ -80,7 +90,15 @@ class RunFolder:
                 f"{self.path} already holds a run; choose another folder, or continue with: "
                 + self.resume_command
             )
-        for name in (_CONFIG, _METRICS, _SUMMARY, self.checkpoints.name, self.curve.name, "opponents"):
+        for name in (
+            _CONFIG,
+            _METRICS,
+            _SUMMARY,
+            self.checkpoints.name,
+            self.curve.name,
+            "opponents",
+            "teacher",
+        ):
             if os.path.exists(self.path / name):
                 raise InputError(
                     f"{self.path} already has {name}, but no run to resume; choose another folder"

@@ -37,7 +37,9 @@ def layered(file: Values, flags: Values, preset: str | bool, optional: Collectio
     """
     given = overlaid(file, flags)
     inherited = _inherited(given)
-    if flags.get("initial_std", -1) == inherited.get("initial_std"):
+    if flags.get("initial_std", -1) == inherited.get("initial_std") and _has_learned_a_spread(
+        given["init_from"]
+    ):
         raise InputError(
             f"initial_std has no effect: {given['init_from']} began with {flags['initial_std']:g} too, "
             "and brings the spread that it has learned; another value starts that afresh"
@@ -74,6 +76,11 @@ def overlaid(lower: Values, upper: Values) -> dict[str, Value]:
 def is_whole(file: Values, env: str, algo: str) -> bool:
     """Whether `file` is a run's config. A preset must not add the settings that are newer than it."""
     return file.keys() >= _IN_EVERY_STORED_CONFIG and (file["env"], file["algo"]) == (env, algo)
+
+
+def _has_learned_a_spread(run: str) -> bool:
+    config = RunFolder.open(run).config()
+    return config.teacher is None or config.eval_sample
 
 
 def _inherited(given: dict[str, Value]) -> dict[str, Value]:

@@ -2,13 +2,15 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import math
 from collections.abc import Mapping
 
-from jaxpg.algorithms.settings import GIVEN_AS_A_CLASS
+from jaxpg.algorithms.settings import GIVEN_AS_A_CLASS, names_a_function
 from jaxpg.config.settings import Config
 from jaxpg.envs.host.values import ActionForm
 from jaxpg.envs.wrappers.frames import Frames, frames_of
+from jaxpg.envs.wrappers.previous import ACTION, REWARD, Previous, previous_of
 from jaxpg.networks.agent import Agent
 from jaxpg.networks.base import Head, actor_critic_heads
 from jaxpg.spaces.base import ActionSpace
@@ -21,6 +23,7 @@ from jaxpg.store.sources import describe_sources
 from jaxpg.training.trainer import Trainer
 from jaxpg.types import Values
 
+DEMONSTRATIONS = "demonstrations_digest"
 NETWORK_OF_ALGORITHM = "network_of_algorithm"
 """In the manifest of a run whose policy does not load without its algorithm."""
 IMPL = "impl"
@@ -43,6 +46,10 @@ def describe_run(trainer: Trainer) -> Manifest:
     }
     if frames := frames_of(trainer.vector):
         manifest["frame"] = _spec_to_json(frames.spec)  # "observation" is then the stack
+    if previous := previous_of(trainer.vector):
+        manifest["without_previous"] = _spec_to_json(previous.spec)
+    if config.demonstrations:
+        manifest[DEMONSTRATIONS] = demonstrations_digest(config)
     if form := trainer.vector.action_form:
         manifest["action_form"] = dataclasses.asdict(form)
     if trainer.vector.on_warp:
@@ -56,7 +63,17 @@ def describe_run(trainer: Trainer) -> Manifest:
 def code_of(config: Config, given: Mapping[str, object]) -> dict[str, object]:
     """Each part that is `given` as an object, and the names that `config` has for the others."""
     named = {"env": config.env, "algorithm": config.algo}
-    return {part: named.get(part) if value is None else value for part, value in given.items()}
+    code = {part: named.get(part) if value is None else value for part, value in given.items()}
+    if "algorithm" in given and names_a_function(config.teacher or ""):
+        code["teacher"] = str(config.teacher)
+    return code
+
+
+def demonstrations_digest(config: Config) -> str | None:
+    """None if the run has no such file, or it cannot be read."""
+    with contextlib.suppress(OSError), open(config.demonstrations or "", "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+    return None
 
 
 def _finite_numbers(params: Values) -> dict[str, float]:
@@ -92,6 +109,13 @@ def stored_frames(folder: RunFolder, depth: int) -> Frames | None:
     """How a run with a `frame_stack` of `depth` stacks its observations; None if it does not."""
     with folder.reading_manifest() as manifest:
         return Frames(depth, _spec_from_json(manifest["frame"])) if depth > 1 else None
+
+
+def stored_previous(folder: RunFolder, config: Config) -> Previous | None:
+    """Which of the previous action and reward a run's policy sees; None for neither."""
+    names = tuple(name for name in (ACTION, REWARD) if getattr(config, name))
+    with folder.reading_manifest() as manifest:
+        return Previous(names, _spec_from_json(manifest["without_previous"])) if names else None
 
 
 def describe_spaces(agent: Agent) -> Manifest:

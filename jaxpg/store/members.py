@@ -32,6 +32,12 @@ def chosen_member(folder: RunFolder, member: object = None, checkpoint: str | in
     return preferred[0]
 
 
+def deployed_checkpoint(folder: RunFolder) -> str:
+    """The last, unless the run has limits to keep, and so has chosen among its policies by those."""
+    config = folder.config()
+    return "best" if config.cost_limits and config.evaluates_periodically else "last"
+
+
 def preferred_member(folder: RunFolder, checkpoint: str | int = "last") -> tuple[int, str] | None:
     """The member that the run's summary chose, and why. Seeds are not ranked, so of those it is the first."""
     config = folder.config()

@@ -9,6 +9,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from jaxpg.errors import InputError, RunError
 
@@ -58,23 +59,35 @@ def writing(out: Path) -> Iterator[io.BytesIO]:
     check_links(local_path(out))
     buffer = io.BytesIO()
     yield buffer
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
+    with _naming_failures(out):
         if out.exists() and not (out.is_file() and os.access(out, os.W_OK)):
             out.write_bytes(buffer.getvalue())  # a pipe takes it, and what is not ours to replace refuses it
         else:
             replace_file(Path(os.path.realpath(out)), buffer.getvalue())
-    except OSError as error:
-        kind = InputError if error.errno in _BAD_PATH else RunError
-        raise kind(f"cannot write {out}: {error.strerror}") from error
+
+
+@contextmanager
+def streaming(out: Path) -> Iterator[IO[bytes]]:
+    """`writing`, for more than memory should hold."""
+    with _naming_failures(out):
+        if out.exists():
+            out.open("r+b").close()  # what is not ours to replace refuses it
+        with _replacing(Path(os.path.realpath(out))) as file:
+            yield file
 
 
 def replace_file(path: Path, content: bytes) -> None:
     """At every moment `path` holds all of its old content, or all of the new."""
+    with _replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
     partial = path.with_name(f".jaxpg-{secrets.token_hex(4)}.partial")
     try:
         with partial.open("xb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         if path.exists():
@@ -82,3 +95,13 @@ def replace_file(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def _naming_failures(out: Path) -> Iterator[None]:
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        kind = InputError if error.errno in _BAD_PATH else RunError
+        raise kind(f"cannot write {out}: {error.strerror}") from error

@@ -18,13 +18,13 @@ from jaxpg.envs.suites.robots.building import building_for
 from jaxpg.errors import InputError
 from jaxpg.experience import faults
 from jaxpg.kinds import numbers_of
-from jaxpg.networks.actor_critic import sizes_of
+from jaxpg.networks.actor_critic import actor_entries, sizes_of
 from jaxpg.networks.agent import make_agent
 from jaxpg.networks.base import Head, heads_by_torso
 from jaxpg.networks.custom import NetworkSource
 from jaxpg.networks.spread import SPREAD_LAYER
 from jaxpg.spaces.base import ActionSpace
-from jaxpg.spaces.observations import ObservationSpec
+from jaxpg.spaces.observations import Field, ObservationSpec, entries
 from jaxpg.store import earlier
 from jaxpg.store.arrays import Arrays, filled, named, x64_advice
 from jaxpg.store.checkpoints import Checkpoint, read_newest, read_step
@@ -35,15 +35,18 @@ from jaxpg.store.manifest import (
     stored_action_form,
     stored_frames,
     stored_heads,
+    stored_previous,
     stored_spaces,
 )
 from jaxpg.store.members import chosen_member
 from jaxpg.store.migration import stored_config
 from jaxpg.training import algorithms
 from jaxpg.training.build import env_for
-from jaxpg.training.policy import Policy
+from jaxpg.training.policy import Origin, Policy
 from jaxpg.training.trainer import Trainer
 from jaxpg.types import Values
+
+_WARMUP_ITERATIONS = 25
 
 
 def load_policy(
@@ -77,8 +80,8 @@ def stored_policy(
 ) -> Policy:
     """`load_policy`, perhaps in another `precision`."""
     folder.require_own(network=network)
-    config = folder.config()
-    arrays, prefix = member_arrays(folder, chosen_member(folder, member, checkpoint), checkpoint)
+    config, member = folder.config(), chosen_member(folder, member, checkpoint)
+    arrays, prefix = member_arrays(folder, member, checkpoint)
     obs_spec, action_space = stored_spaces(folder)
     if frames := stored_frames(folder, config.frame_stack):
         frames = dataclasses.replace(frames, spec=_with_canonical_dtypes(frames.spec))
@@ -97,7 +100,9 @@ def stored_policy(
     )
     stored = jax.tree.map(lambda leaf: jnp.asarray(leaf[0]), filled(prefix, shapes, arrays))
     weights, form = (stored["params"], stored["obs_moments"]), stored_action_form(folder, action_space)
-    return Policy(agent, *weights, config.critic_keys, frames, config.action_repeat, form)
+    origin = Origin(config, config.members()[member].seed, run=(folder.path.absolute(), member, checkpoint))
+    previous = stored_previous(folder, config)
+    return Policy(agent, *weights, config.critic_keys, frames, config.action_repeat, form, previous, origin)
 
 
 def _with_canonical_dtypes(spec: ObservationSpec) -> ObservationSpec:
@@ -133,6 +138,9 @@ def with_source(config: Config) -> Config:
     differing = [name for name in left_open if getattr(theirs, name) != getattr(config, name)]
     changes = {name: getattr(theirs, name) for name in differing}
     changes["init_member"] = chosen_member(source, given.get("init_member"))
+    has_new_critic = "value" not in stored_heads(source) or config.critic_keys != theirs.critic_keys
+    if config.critic_warmup == "auto" and has_new_critic:
+        changes["critic_warmup"] = min(_WARMUP_ITERATIONS * config.batch_size, config.budget // 5)
     return over(given, changes, config.chosen())
 
 
@@ -156,16 +164,29 @@ def starting_arrays(trainer: Trainer, network: object) -> Arrays:
     source.require_own(network=network)
     theirs, their_heads = source.config(), stored_heads(source)
     old, new = _policy_shape(theirs, their_heads), _policy_shape(config, agent.heads)
+    their_spec = stored_spaces(source)[0]
+    seen = _seen_by_actor(agent.obs_spec, config)
+    # Then the critic starts afresh.
+    has_other_secrets = agent.obs_spec != their_spec and seen == _seen_by_actor(their_spec, theirs)
+    if has_other_secrets:
+        new = {**new, "critic_keys": None, "critic_hidden_sizes": None}
     for name in POLICY_SHAPE:
         if old[name] != new[name] and None not in (old[name], new[name]):
             raise InputError(f"{name} is {new[name]}, but {source.path} was trained with {old[name]}")
-    check_fit(source, agent.obs_spec, agent.action_space, new_run=True)
+    check_fit(source, their_spec if has_other_secrets else agent.obs_spec, agent.action_space, new_run=True)
     arrays, _ = member_arrays(source, chosen_member(source, config.init_member), "last")
     # A head that only one of the two runs has is left out, or starts fresh; and so is a critic's torso.
     if (acting := next(iter(their_heads))) != next(iter(agent.heads)):
         raise InputError(f"{source.path} acts by a head named {acting}, which this algorithm does not")
     ours = named("state.params", jax.eval_shape(agent.init, jax.random.key(0)))
     stored = {name: array for name, array in arrays.items() if name.startswith("state.params.")}
+    if has_other_secrets:
+        of_critic = tuple(f"state.params.{part}." for part in _parts_of_critic(agent.heads | their_heads))
+        ours, stored = (
+            {n: a for n, a in each.items() if not n.startswith(of_critic)} for each in (ours, stored)
+        )
+        moments = named("state.obs_moments", {n: m for n, m in agent.empty_moments().items() if n in seen})
+        arrays = {n: a for n, a in arrays.items() if n in moments or not n.startswith("state.obs_moments.")}
     unmatched = {name for name in ours.keys() & stored.keys() if ours[name].shape != stored[name].shape[1:]}
     if agent.heads.keys() <= their_heads.keys():
         unmatched |= ours.keys() - stored.keys()
@@ -181,6 +202,14 @@ def starting_arrays(trainer: Trainer, network: object) -> Arrays:
         for name, array in arrays.items()
         if name in ours or name.startswith(("state.obs_moments.", "state.return_moments."))
     }
+
+
+def _seen_by_actor(spec: ObservationSpec, config: Config) -> dict[str, Field]:
+    return {name: entries(spec)[name] for name in actor_entries(entries(spec), config.critic_keys)}
+
+
+def _parts_of_critic(heads: dict[str, Head]) -> list[str]:
+    return ["critic", *(f"{name}_head" for name, head in heads.items() if head.torso == "critic")]
 
 
 def _policy_shape(config: Config, heads: dict[str, Head]) -> Values:

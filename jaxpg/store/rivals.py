@@ -1,6 +1,5 @@
-"""The opponents of a game that come from run folders: other runs, and a stored pool."""
+"""The policies that a run takes from run folders: a game's opponents, its stored pool, and a teacher."""
 
-import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,18 +7,20 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 
-from jaxpg.config.fields import SETTINGS
-from jaxpg.config.results import PAST, RANDOM, check_opponents, is_run
+from jaxpg.algorithms.settings import Teacher, names_a_run
+from jaxpg.config.results import PAST, RANDOM, is_run
+from jaxpg.config.settings import Config
 from jaxpg.envs.vector import VectorEnv
 from jaxpg.errors import InputError
 from jaxpg.store.arrays import filled
 from jaxpg.store.checkpoints import read_newest
 from jaxpg.store.folder import RunFolder
-from jaxpg.store.members import preferred_member
+from jaxpg.store.members import deployed_checkpoint, preferred_member
 from jaxpg.store.policies import check_fit, load_policy, member_arrays
-from jaxpg.training.acting import Opponents, opponents_in
 from jaxpg.training.policy import Policy
 from jaxpg.training.pool import Pool
+
+_TEACHER = "teacher"
 
 
 def load_rivals(opponents: Sequence[str], game: VectorEnv, run: RunFolder | None = None) -> dict[str, Policy]:
@@ -37,21 +38,41 @@ def load_rivals(opponents: Sequence[str], game: VectorEnv, run: RunFolder | None
     return rivals
 
 
-def keep_opponents(run: RunFolder) -> None:
-    """Copy the opponents' policies into `run`. Their own folders may move, go, or train on."""
-    for index, name in enumerate(run.config().eval_opponents):
-        if is_run(name) and (source := _place_of(run, index, name)) != (kept := _copy_in(run, index)):
-            newest, partial = read_newest(RunFolder.open(source).checkpoints), kept.with_suffix(".partial")
-            files = [*source.glob(f"checkpoints/{newest.step}/**/*")] if newest else []
-            files += [source / file for file in ("jaxpg.json", "config.toml", "summary.json")]
-            with run.writing():
-                for stale in (kept, partial):
-                    shutil.rmtree(stale, ignore_errors=True)
-                partial.mkdir(parents=True)
-                for file in filter(Path.is_file, files):
-                    (copy := partial / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(file, copy)
-                partial.rename(kept)
+def with_teacher(config: Config, run: RunFolder | None = None) -> Config:
+    """`config`, with the policy of a teacher that is a run folder. If it is that of `run`, its copy."""
+    if not names_a_run(config.teacher):
+        return config
+    kept = run and run.path / _TEACHER
+    try:
+        folder = RunFolder.open(kept if kept and kept.exists() else config.teacher)
+        policy = load_policy(folder.path, checkpoint=deployed_checkpoint(folder))
+    except InputError as error:
+        raise InputError(f"a teacher is a run folder, or module:name of a function: {error}") from error
+    return config.replace(teacher=Teacher.of(config.teacher, policy))
+
+
+def keep_policies(run: RunFolder) -> None:
+    """Copy the opponents and the teacher into `run`. Their own folders may move, go, or train on."""
+    config = run.config()
+    for index, name in enumerate(config.eval_opponents):
+        if is_run(name) and (source := _place_of(run, index, name)) != _copy_in(run, index):
+            _copy_policy(source, _copy_in(run, index), run)
+    if names_a_run(config.teacher) and not (run.path / _TEACHER).exists():
+        _copy_policy(Path(config.teacher), run.path / _TEACHER, run)
+
+
+def _copy_policy(source: Path, kept: Path, run: RunFolder) -> None:
+    newest, partial = read_newest(RunFolder.open(source).checkpoints), kept.with_suffix(".partial")
+    files = [*source.glob(f"checkpoints/{newest.step}/**/*")] if newest else []
+    files += [source / file for file in ("jaxpg.json", "config.toml", "summary.json")]
+    with run.writing():
+        for stale in (kept, partial):
+            shutil.rmtree(stale, ignore_errors=True)
+        partial.mkdir(parents=True)
+        for file in filter(Path.is_file, files):
+            (copy := partial / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        partial.rename(kept)
 
 
 def _place_of(run: RunFolder, index: int, name: str) -> Path:
@@ -66,31 +87,8 @@ def _copy_in(run: RunFolder, index: int) -> Path:
     return run.path / "opponents" / str(index)
 
 
-def stored_opponents(
-    folder: RunFolder,
-    member: int,
-    policy: Policy,
-    task: VectorEnv,
-    chosen: str | os.PathLike[str] | Policy | None,
-    checkpoint: str | int,
-) -> tuple[Opponents, Pool | None]:
-    """Those of the member whose `policy` it is, or the one that is `chosen`; and its past policies."""
-    config = folder.config()
-    names = opponents_in(config, task)
-    if chosen is not None and not names:
-        raise InputError("opponent has no effect unless two players take turns; leave it out")
-    if isinstance(chosen, Policy):
-        if (chosen.agent.obs_spec, chosen.action_space) != (task.obs_spec, task.env.action_space):
-            raise InputError(f"the opponent is a policy of another game than {folder.path}")
-        return Opponents(["given"], {"given": chosen}), None
-    if chosen is not None:
-        names = SETTINGS["eval_opponents"].kind("opponent", [chosen])
-        check_opponents(names, config.opponent_pool)
-    pool = _stored_pool(folder, member, policy, checkpoint) if PAST in names else None
-    return Opponents(names, load_rivals(names, task, folder if chosen is None else None)), pool
-
-
-def _stored_pool(folder: RunFolder, member: int, policy: Policy, checkpoint: str | int) -> Pool:
+def stored_pool(folder: RunFolder, member: int, checkpoint: str | int, policy: Policy) -> Pool:
+    """The past policies of the member whose `policy` it is."""
     size = folder.config().opponent_pool
     shapes = jax.eval_shape(lambda: Pool.empty(size, policy.params, policy.obs_moments))
     stored = filled("state.pool", shapes, member_arrays(folder, member, checkpoint)[0])

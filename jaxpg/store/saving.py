@@ -18,7 +18,7 @@ from jaxpg.store.arrays import named, without_key_types
 from jaxpg.store.checkpoints import Checkpoint, CheckpointWriter, check_path
 from jaxpg.store.folder import RunFolder
 from jaxpg.store.manifest import describe_run
-from jaxpg.store.rivals import keep_opponents
+from jaxpg.store.rivals import keep_policies
 from jaxpg.store.trust import remember
 from jaxpg.training.state import TrainState
 from jaxpg.training.trainer import Trainer
@@ -50,7 +50,7 @@ def save(trainer: Trainer, state: TrainState, out: str | os.PathLike[str]) -> Pa
     with folder.locked():
         folder.check_free()
         folder.create(config, describe_run(trainer) | {layouts.ENTRY: {}})
-        keep_opponents(folder)
+        keep_policies(folder)
         with contextlib.closing(CheckpointWriter(folder.checkpoints, config.keep_checkpoints)) as writer:
             writer.save(Checkpoint(int(state.steps.total()), arrays, notes))
     remember(config, trainer.given.env)

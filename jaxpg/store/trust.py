@@ -9,16 +9,19 @@ import json
 import os
 import shlex
 import sys
+from collections.abc import Collection, Iterator, Mapping
 from importlib.machinery import PathFinder
 from pathlib import Path
 
 import platformdirs
 
+from jaxpg.algorithms.settings import names_a_function
 from jaxpg.config.settings import Config
+from jaxpg.config.variants import source_of
 from jaxpg.errors import InputError
 from jaxpg.store.modules import module_digest, module_in, text_digest
 from jaxpg.store.output import replace_file
-from jaxpg.types import Values
+from jaxpg.types import Value, Values
 
 
 def check_trusted(where: Path, setting: str, name: str, options: Values | None = None) -> None:
@@ -32,10 +35,36 @@ def check_trusted(where: Path, setting: str, name: str, options: Values | None =
         )
 
 
+def check_others_trusted(where: Path, settings: Values, vouched: Collection[str] = ()) -> None:
+    """Likewise for what the other `settings` import, but for those that the user has `vouched` for."""
+    for setting, name, options in _other_imports(settings):
+        if setting not in vouched and ":" in name and not _has_trained_with(name, options):
+            raise InputError(
+                f"{where} names {name} in {setting}, which you have not trained with here.\n"
+                f"If you trust it, give that setting yourself: --{setting.replace('_', '-')} "
+                + shlex.join(_as_words(settings[setting]))
+            )
+
+
+def _other_imports(settings: Values) -> Iterator[tuple[str, str, Values]]:
+    if names_a_function(settings.get("teacher", "")):
+        yield "teacher", settings["teacher"], {}
+    for variant in settings.get("eval_tasks", {}).values():
+        if variant.keys() & {"env", "env_options"}:
+            yield "eval_tasks", *source_of(settings, variant)
+
+
+def _as_words(value: Value, name: str = "") -> list[str]:
+    if isinstance(value, Mapping):
+        return [word for key, item in value.items() for word in _as_words(item, f"{name}.{key}".lstrip("."))]
+    return [f"{name}={json.dumps(value)}" if name else value]
+
+
 def remember(config: Config, env: object = None) -> None:
     """Note that this user trains with `config`, or with `env` in place of its own."""
     env = config.env if env is None else env
-    for name, options in ((env, config.env_options), (config.algo, {})):
+    others = (imported[1:] for imported in _other_imports(config.settings()))
+    for name, options in ((env, config.env_options), (config.algo, {}), *others):
         if isinstance(name, str) and ":" in name:
             home = _home(module := module_in(name))
             with contextlib.suppress(OSError):  # then they are asked to name it

@@ -79,7 +79,7 @@ def write_comparison(
             save(figure, path)
     for path in (path for path in out if path not in pictures):
         with writing(path) as file:
-            file.write(_table(comparison, path.suffix.lower()).encode(errors="backslashreplace"))
+            file.write(tables.in_format(path.suffix.lower(), comparison.cells(), comparison.records()))
     return comparison
 
 
@@ -95,12 +95,6 @@ def _check_figure_options(has_figure: bool, panels: Sequence[str] | None, curve:
         raise InputError("panels needs at least one name, and none twice")
     if curve is not None and "curves" not in panels:
         raise InputError("curve has no effect without the panel curves; leave it out")
-
-
-def _table(comparison: Comparison, suffix: str) -> str:
-    if suffix == ".csv":
-        return tables.to_csv(comparison.records())
-    return tables.to_markdown(comparison.cells()) if suffix == ".md" else tables.to_latex(comparison.cells())
 
 
 def _listed(paths: Paths) -> list[Path]:

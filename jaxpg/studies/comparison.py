@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxpg.config.numbers import under
-from jaxpg.config.results import EVAL_PREFIX, EVAL_RETURN, criterion_of
+from jaxpg.config.results import EVAL_RETURN, criterion_of, evaluated, prefix_of, task_of
+from jaxpg.envs.wrappers.divergence import DIVERGED
 from jaxpg.errors import InputError, unknown
 from jaxpg.kinds import ListOf, finite_number
 from jaxpg.reports.statistics import Estimate, Strata, estimate, probability_of_improvement
@@ -19,7 +19,6 @@ from jaxpg.studies.origins import in_words
 
 _log = logging.getLogger("jaxpg")
 
-_DIVERGED = "eval_diverged"
 _TOLERATED_DIVERGENCE = 0.05
 """By how large a share of its episodes a seed may diverge more than the steadiest on its environment."""
 
@@ -77,8 +76,8 @@ class Comparison:
         if not sound:
             first = seeds[0]
             raise InputError(f"every seed failed; the first, in {first.folder}: {first.result['failure']}")
-        info = under(EVAL_PREFIX, (name for name in sound[0].result if name != EVAL_RETURN))
-        self.metric, self.sign = criterion_of(metric, info, "metric")
+        self.metric, self.sign, _ = criterion_of(metric, evaluated(sound[0].result), "metric")
+        self._diverged_share = prefix_of(task_of(self.metric)) + DIVERGED
         self.labels = list(dict.fromkeys(one.label for one in seeds))
         self.baseline = self.labels[0] if baseline is None else baseline
         if self.baseline not in self.labels:
@@ -88,6 +87,8 @@ class Comparison:
         for one in seeds:
             self.seeds.setdefault((one.label, one.env), []).append(one)
         self.envs = list(dict.fromkeys(one.env for one in seeds))
+        if task := task_of(self.metric):
+            self._check_same_task(task)
         self.scores = {key: np.array(list(map(self._score, group))) for key, group in self.seeds.items()}
         self.counted = {key: np.where(self._unsteady(*key), np.nan, self.scores[key]) for key in self.seeds}
         self.bounds = {env: self._checked_bounds(env, ends) for env, ends in bounds.items()}
@@ -115,6 +116,30 @@ class Comparison:
         return {
             key: estimate([scores]) if scores.size else Estimate(np.nan, np.nan, np.nan)
             for key, scores in sound.items()
+        }
+
+    @functools.cached_property
+    def held_out(self) -> dict[tuple[str, str], dict[str, Estimate]]:
+        """The returns on the `eval_tasks` that a label's seeds share, by environment and task.
+
+        Tasks of one name that differ are told apart by their settings.
+        """
+        found: dict[tuple[str, str, str], dict[str, Estimate]] = {}
+        for (label, env), group in self.seeds.items() if self.metric == EVAL_RETURN else ():
+            for task, variant in group[0].origin.eval_tasks.items():
+                scores = [
+                    one.result.get(prefix_of(task) + "return") for one in group if not one.result["failed"]
+                ]
+                if (
+                    scores
+                    and None not in scores
+                    and all(one.origin.eval_tasks.get(task) == variant for one in group)
+                ):
+                    found.setdefault((env, task, in_words(variant)), {})[label] = estimate([np.array(scores)])
+        names = [key[:2] for key in found]
+        return {
+            (env, task if names.count((env, task)) == 1 else f"{task} ({variant})"): by_label
+            for (env, task, variant), by_label in found.items()
         }
 
     @functools.cached_property
@@ -173,6 +198,11 @@ class Comparison:
 
         return [
             *(record(label, "iqm", found, env) for (label, env), found in self.by_env.items()),
+            *(
+                record(label, f"iqm on {task}", found, env)
+                for (env, task), by_label in self.held_out.items()
+                for label, found in by_label.items()
+            ),
             *(record(label, "normalized_iqm", found) for label, found in self.aggregate.items()),
             *(record(label, "probability_of_improvement", p) for label, p in self.improvement.items()),
         ]
@@ -186,6 +216,7 @@ class Comparison:
 
         rows = [["Environment", *self.labels]]
         rows += [[env, *(self._cell(label, env) for label in self.labels)] for env in self.envs]
+        rows += [row(f"{env}, on {task}", by_label) for (env, task), by_label in self.held_out.items()]
         if self.aggregate:
             some = f", {len(self.shared_envs)} of {len(self.envs)}" * (self.shared_envs != self.envs)
             rows.append(row(f"Normalised IQM{some}", self.aggregate))
@@ -214,7 +245,9 @@ class Comparison:
     def _diverged(self, label: str, env: str) -> np.ndarray:
         """The share of each seed's final episodes that diverged; NaN for one that failed."""
         results = [one.result for one in self.seeds[label, env]]
-        return np.array([np.nan if result["failed"] else result.get(_DIVERGED) or 0.0 for result in results])
+        return np.array(
+            [np.nan if result["failed"] else result.get(self._diverged_share) or 0.0 for result in results]
+        )
 
     def _unsteady(self, label: str, env: str) -> np.ndarray:
         shares = np.concatenate([self._diverged(*key) for key in self.seeds if key[1] == env])
@@ -226,6 +259,13 @@ class Comparison:
         if not isinstance(score := one.result.get(self.metric), int | float) or not math.isfinite(score):
             raise InputError(f"{one.folder} has no final {self.metric} for its member {one.member}")
         return float(score)
+
+    def _check_same_task(self, task: str) -> None:
+        first: dict[str, Seed] = {}
+        for one in (one for group in self.seeds.values() for one in group):
+            other = first.setdefault(one.env, one)
+            if one.origin.eval_tasks.get(task) != other.origin.eval_tasks.get(task):
+                raise InputError(f"{other.folder} and {one.folder} do not have the same eval_tasks.{task}")
 
     def _checked_bounds(self, env: str, ends: Sequence[float]) -> tuple[float, ...]:
         if env not in self.envs:

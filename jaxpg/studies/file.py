@@ -13,7 +13,7 @@ from jaxpg.config.settings import IF_DECLARED, Config, checked_settings, with_ab
 from jaxpg.errors import InputError, unknown, unknown_setting
 from jaxpg.store.layering import layered, overlaid
 from jaxpg.store.output import is_stored
-from jaxpg.store.trust import check_trusted
+from jaxpg.store.trust import check_others_trusted, check_trusted
 from jaxpg.types import Value, Values
 
 Settings = dict[str, Value]
@@ -153,6 +153,7 @@ def _check_trusted(given: Settings) -> None:
     try:
         check_trusted(Path(), "env", given["env"], given.get("env_options"))
         check_trusted(Path(), "algo", given.get("algo", ""))
+        check_others_trusted(Path(), given)
     except InputError:
         raise InputError(
             "it names code that you have not trained with, in a file that may have come with a study.\n"

@@ -17,6 +17,7 @@ _OWN_PARTS = {"algorithm": "algo", "network": "network", "optimizer": "optimizer
 """What the user may bring to a method, each with the name of its setting."""
 _NOT_OF_THE_METHOD = (
     *("env", "env_options", "env_ranges", "redraw_ranges", "eval_opponents", "init_member", "log_info"),
+    "eval_tasks",
     *(name for name in RESUMABLE if name != "total_steps"),
 )
 
@@ -30,6 +31,7 @@ class Origin(NamedTuple):
         defaults: That environment's other parameters, as far as the run recorded them.
         method: Its other settings that bear on the score.
         code: For the environment and each part of the method, the digests of the user's modules.
+        eval_tasks: The variants of its task that it was also scored on.
     """
 
     env: str
@@ -37,6 +39,7 @@ class Origin(NamedTuple):
     defaults: Mapping[str, float]
     method: dict[str, Value]
     code: Mapping[str, Mapping[str, str]]
+    eval_tasks: Values = {}
 
 
 def origins_of(folder: RunFolder, config: Config, summary: Summary) -> list[Origin]:
@@ -70,7 +73,9 @@ def origins_of(folder: RunFolder, config: Config, summary: Summary) -> list[Orig
         logged = last_rows.get(number, {}) | _ends_of_schedules(config) | reached
         params = config.env_params | _params_in(member.settings) | _params_in(logged)
         task = _task(config, params | summary["members"][number].get("env_params", {}))
-        origins.append(Origin(env, task, manifest.get("params", {}), method | shared, code))
+        origins.append(
+            Origin(env, task, manifest.get("params", {}), method | shared, code, config.eval_tasks)
+        )
     return origins
 
 

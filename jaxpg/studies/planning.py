@@ -17,7 +17,15 @@ from jaxpg.studies.folder import Plan, Run, StudyFolder
 from jaxpg.studies.sameness import INCIDENTAL, differences, flat_settings, stored_settings
 
 _LONGEST_NAME = 48  # letters, of up to four bytes each, where a file system allows 255 bytes
-_ONLY_FROM_THE_FILE = ("env", "algo", "init_from", "eval_opponents")
+_ONLY_FROM_THE_FILE = (
+    "env",
+    "algo",
+    "init_from",
+    "eval_opponents",
+    "eval_tasks",
+    "teacher",
+    "demonstrations",
+)
 """The index may be someone else's, so it never decides what is imported or read."""
 Point = tuple[float, ...]
 Axes = list[list[float]]

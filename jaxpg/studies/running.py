@@ -22,6 +22,7 @@ from jaxpg.runs.records import check_trackers
 from jaxpg.store import checkpoints
 from jaxpg.store.output import check_links
 from jaxpg.store.policies import starting_arrays, starting_env
+from jaxpg.store.rivals import with_teacher
 from jaxpg.store.sources import accept_edits, edited
 from jaxpg.studies.file import Pair, Request, expand, located, read_study
 from jaxpg.studies.folder import Plan, Run, StudyFolder, default_folder
@@ -127,7 +128,7 @@ def check_runs(plan: Plan, folder: StudyFolder) -> None:
             with located(describe_pairs(run)):
                 checkpoints.check_path(stored.checkpoints)
                 check_trackers(config)
-                trainer = make_trainer(with_intervals(config), starting_env(config, None))
+                trainer = make_trainer(with_intervals(with_teacher(config)), starting_env(config, None))
                 place(trainer)
                 if not stored.holds_run():
                     starting_arrays(trainer, None)

@@ -15,6 +15,7 @@ from jaxpg.errors import InputError, RunError
 from jaxpg.runs.configure import configure
 from jaxpg.runs.launch import train
 from jaxpg.store.logs import Row
+from jaxpg.store.rivals import with_teacher
 from jaxpg.timing import paths
 from jaxpg.timing.trials import SOUND, Trial
 from jaxpg.training.build import make_trainer
@@ -42,7 +43,7 @@ def measure(config: Config, path: paths.Path, seconds: float, out: Path | None) 
 
 def gradient_error(config: Config) -> float:
     """The largest distance of a layer's gradient from the plain path's in true float32, over its length."""
-    config = config.replace(init_from="")
+    config = with_teacher(config.replace(init_from=""))
     if config.batch_size > _MOST_CHECKED_STEPS:  # the gradient takes the whole batch at once
         fewer_envs = max(1, _MOST_CHECKED_STEPS // config.rollout_length)
         config = config.replace(num_envs=fewer_envs, minibatches=config.minibatches and 1)

@@ -28,6 +28,8 @@ class Actor(NamedTuple):
     act: Callable[[Carry, Observation, Array, Array], tuple[Carry, Action]]
     """From `(carry, obs, episode_start, keys)` to the next carry, and the environment's actions."""
     initial_carry: Callable[[int], Carry]
+    in_python: bool = False
+    """Whether `act` cannot be traced."""
 
 
 def policy_actor(agent: Agent, params: Params, moments: ObsMoments, sample: bool) -> Actor:
@@ -98,12 +100,12 @@ class Opponents(NamedTuple):
     rivals: Mapping[str, Policy]
     """The policies of those that are other runs."""
 
-    def actor(self, name: str, agent: Agent, pool: Pool | None, episodes: Array) -> Actor:
+    def actor(self, name: str, space: ActionSpace, past: Actor | None) -> Actor:
         if name == RANDOM:
-            return random_actor(agent.action_space)
+            return random_actor(space)
         if name == PAST:
-            assert pool is not None
-            return pool_actor(agent, pool, episodes)
+            assert past is not None
+            return past
         rival = self.rivals[name]
         return policy_actor(rival.agent, rival.params, rival.obs_moments, sample=True)
 

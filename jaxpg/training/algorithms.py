@@ -3,8 +3,9 @@
 import pkgutil
 
 from jaxpg import kinds
+from jaxpg.algorithms.lagrangian import LagrangianPPO
 from jaxpg.algorithms.learner import Learner
-from jaxpg.algorithms.settings import BUILT_IN, GIVEN_AS_A_CLASS
+from jaxpg.algorithms.settings import BUILT_IN, GIVEN_AS_A_CLASS, USUAL
 from jaxpg.config.checks import check_estimator
 from jaxpg.config.fields import SETTINGS
 from jaxpg.config.numbers import OPTION_PREFIX, span_of, under
@@ -39,6 +40,10 @@ def resolve(config: Config, algorithm: object = None) -> tuple[Config, type[Lear
             f"{what} must be a subclass of jaxpg.Algorithm or jaxpg.Learner, the class itself, "
             f"not {algorithm!r}"
         )
+    if config.cost_limits:
+        if algorithm is not pkgutil.resolve_name(BUILT_IN[USUAL]):
+            raise InputError(f"cost_limits needs algo {USUAL}, and cannot go with {algorithm.__name__}")
+        algorithm = LagrangianPPO
     if name in BUILT_IN and not algorithm.default_options:
         if config.algo_options or under(OPTION_PREFIX, config.varied_numbers):
             raise InputError(f"algo_options has no effect with algo {name}; leave it out")

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from jaxpg.algorithms.imitate import Imitate
 from jaxpg.algorithms.learner import Learner, overrides
 from jaxpg.backends.selection import tuning_for
 from jaxpg.backends.tuning import Backend, Tuning
@@ -21,7 +22,8 @@ from jaxpg.networks.custom import NetworkSource
 from jaxpg.networks.fusable import check_kernels_serve
 from jaxpg.training import algorithms
 from jaxpg.training.refusals import refuse_idle_settings
-from jaxpg.training.task import make_task, with_own_critic_keys, with_own_size
+from jaxpg.training.task import make_task, with_costs_logged, with_own_critic_keys, with_own_size
+from jaxpg.training.teaching import lessons_of
 from jaxpg.training.trainer import OwnParts, Trainer
 
 
@@ -64,7 +66,9 @@ def make_trainer(
     given = OwnParts(env.source if isinstance(env, Built) else env, network, optimizer)
     made = env_for(config, kind, env)
     config = with_own_size(config, made)
-    task = make_task(config, made, kept_info=Table(Choice(("sum", "last")))("keeps_info", kind.keeps_info))
+    config = with_costs_logged(config, made)
+    costs = dict.fromkeys(config.cost_limits, "sum")
+    task = make_task(config, made, Table(Choice(("sum", "last")))("keeps_info", kind.keeps_info) | costs)
     config = with_own_critic_keys(config, task)
 
     learner = algorithms.build(kind, config, made.action_space)
@@ -81,9 +85,15 @@ def make_trainer(
     if tuning.kernels:
         check_kernels_serve(agent, own_network=network is not None)
     refuse_idle_settings(config, agent, given.env, network, optimizer)
+    if isinstance(learner, Imitate):
+        learner.lessons = lessons_of(config, task, agent)
+    if "value" not in agent.heads and config.critic_warmup not in (None, "auto", 0):
+        if "critic_warmup" in config.chosen():
+            raise InputError("critic_warmup has no effect with an algorithm whose network has no value head")
+        config = config.replace(critic_warmup=0)
     setup = Setup(config, task, agent, UNSHARDED, tuning)
     _check_needs(config, learner, setup)
-    trainer = Trainer(config, setup, learner, given)
+    trainer = Trainer(config, setup, learner, given, made)
     criterion_of(config.best_by, trainer.evaluated_names)
     return trainer
 

@@ -1,7 +1,8 @@
 """Evaluation: one whole episode in each environment, in raw reward units."""
 
+import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -12,10 +13,12 @@ from jax.typing import ArrayLike
 from jaxpg.backends.fusion import fused
 from jaxpg.backends.packing import packed_loop
 from jaxpg.backends.tuning import TUNING, Tuning
-from jaxpg.config.results import EVAL_PREFIX, RATES, prefixes
+from jaxpg.config.results import RATES, prefixes
 from jaxpg.envs.base import Transition
-from jaxpg.envs.player import Deal, Play, Player
+from jaxpg.envs.overflow import unless_overflowed
+from jaxpg.envs.player import Deal, Move, Play, Player
 from jaxpg.envs.vector import Envs, VectorEnv
+from jaxpg.errors import InputError
 from jaxpg.math.keys import Stream, counted_key, streams_of
 from jaxpg.math.trees import where_each
 from jaxpg.networks.agent import Agent, ObsMoments
@@ -27,11 +30,13 @@ from jaxpg.training.acting import (
     in_turn,
     or_at_random,
     policy_actor,
+    pool_actor,
     seat_of,
 )
 from jaxpg.training.pool import Pool
-from jaxpg.types import Action, Carry, Params
+from jaxpg.types import Action, Carry, Params, PyTree
 
+_STRAYED = "strayed"
 STEPS_BETWEEN_WAITS = 20  # a GPU's host waits to learn whether an episode is still on
 
 
@@ -69,17 +74,23 @@ class Contestant(NamedTuple):
 
 
 class Evaluator:
-    """Plays `agent` in `vector`: greedily unless it is to `sample`, and in a game against each opponent."""
+    """Plays `agent` in `vector`: greedily unless it is to `sample`, and in a game against each opponent.
+
+    An `Actor` in place of the agent needs no weights. An agent takes the bounds of `vector`'s actions.
+    """
 
     def __init__(
         self,
-        agent: Agent,
+        agent: Agent | Actor,
         vector: VectorEnv,
         sample: bool,
         tuning: Tuning = TUNING["plain"],
         opponents: Opponents = NOBODY,
     ) -> None:
-        self._agent, self._vector, self._sample, self._opponents = agent, vector, sample, opponents
+        self.in_python = isinstance(agent, Actor) and agent.in_python
+        if isinstance(agent, Agent):
+            agent = dataclasses.replace(agent, obs_spec=vector.obs_spec, action_space=vector.env.action_space)
+        self._agent, self._vector, self._sample, self.opponents = agent, vector, sample, opponents
 
         def many_steps(step: Callable[[Play], Play], play: Play) -> Play:
             return packed_loop(
@@ -88,39 +99,57 @@ class Evaluator:
 
         repeat = many_steps if tuning.few_launches and vector.loops.are_compiled else None
         self._players = {
-            name: Player(vector, functools.partial(self._choose, name), repeat)
+            name: Player(vector, functools.partial(self._choose, name), repeat, self.in_python)
             for name in opponents.names or [""]
         }
 
     def play(self, contestant: Contestant, deal: Deal) -> dict[str, Array]:
-        """The return and the info of each episode, named as in a row. A game's info is its first match's."""
+        """The return and the info of each episode, by name. A game's info is its first match's."""
         ends = [
-            player.finish(deal, (contestant, deal.numbers), self._first_carry(name, contestant, deal.numbers))
-            for name, player in self._players.items()
+            player.finish(*self._inputs(name, contestant, deal)) for name, player in self._players.items()
         ]
+        return self.results(ends, deal)
+
+    def results(self, ends: Sequence[Play], deal: Deal) -> dict[str, Array]:
+        """From the `ends` of the episodes against each opponent."""
         results = {"return": ends[0].mean_returns, **ends[0].info}
-        for prefix, ended in zip(prefixes(self._opponents.names), ends, strict=False):
+        for prefix, ended in zip(prefixes(self.opponents.names), ends, strict=False):
             results |= {prefix + name: values for name, values in _of_match(ended, deal.numbers).items()}
-        return {EVAL_PREFIX + name: values.astype(np.float32) for name, values in results.items()}
+        if isinstance(self._agent, Actor):
+            results[_STRAYED] = sum(ended.carry[0].reshape(len(deal.numbers), -1).any(1) for ended in ends)  # type: ignore[assignment]
+        return {name: values.astype(np.float32) for name, values in results.items()}
+
+    def checked(self, results: dict[str, Array]) -> dict[str, Array]:
+        """Finished `results`, unless a function gave an action that the space lacks, or Warp overflowed."""
+        if np.any(results.pop(_STRAYED, 0)):
+            raise InputError(f"the function gave an action that is not in {self._vector.env.action_space}")
+        return unless_overflowed(results)
 
     def watch(self, contestant: Contestant, deal: Deal) -> Iterator[tuple[Play, Transition]]:
         """As `Player.watch`, against the first opponent."""
         name, player = next(iter(self._players.items()))
-        return player.watch(
-            deal, (contestant, deal.numbers), self._first_carry(name, contestant, deal.numbers)
-        )
+        return player.watch(*self._inputs(name, contestant, deal))
+
+    def moves(self, contestant: Contestant, deal: Deal) -> Iterator[Move]:
+        """As `Player.moves`, against the first opponent."""
+        name, player = next(iter(self._players.items()))
+        return player.moves(*self._inputs(name, contestant, deal))
 
     def _actors(self, opponent: str, contestant: Contestant, episodes: Array) -> tuple[Actor, ...]:
-        actor = policy_actor(self._agent, contestant.params, contestant.obs_moments, self._sample)
+        agent, space = self._agent, self._vector.env.action_space
+        if isinstance(agent, Actor):
+            actor, past = agent, None
+        else:
+            actor = policy_actor(agent, contestant.params, contestant.obs_moments, self._sample)
+            past = contestant.pool and pool_actor(agent, contestant.pool, episodes)
         if contestant.at_random is not None:
-            actor = or_at_random(actor, self._agent.action_space, contestant.at_random)
-        if not opponent:
-            return (actor,)
-        return actor, self._opponents.actor(opponent, self._agent, contestant.pool, episodes)
+            actor = or_at_random(actor, space, contestant.at_random)
+        return (actor, self.opponents.actor(opponent, space, past)) if opponent else (actor,)
 
-    def _first_carry(self, opponent: str, contestant: Contestant, episodes: Array) -> Carry:
-        count = len(episodes) * int(np.prod(self._vector.agent_axis))
-        return tuple(actor.initial_carry(count) for actor in self._actors(opponent, contestant, episodes))
+    def _inputs(self, opponent: str, contestant: Contestant, deal: Deal) -> tuple[Deal, PyTree, Carry]:
+        count = len(deal.numbers) * int(np.prod(self._vector.agent_axis))
+        actors = self._actors(opponent, contestant, deal.numbers)
+        return deal, (contestant, deal.numbers), tuple(actor.initial_carry(count) for actor in actors)
 
     def _choose(
         self, opponent: str, weights: tuple[Contestant, Array], carries: Carry, envs: Envs, keys: Array

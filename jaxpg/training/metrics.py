@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpg.config.results import EVAL_PREFIX, EVAL_RETURN
+from jaxpg.config.results import EVAL_PREFIX, EVAL_RETURN, TASK_PREFIX
 from jaxpg.envs.settings import INFO_PREFIX
 from jaxpg.errors import InputError
 from jaxpg.experience.records import Batch
@@ -84,7 +84,9 @@ def metrics_of(
 ) -> Metrics:
     """An iteration's metrics. `loss` is left out: it only tells a fault in it from one in its gradient."""
     for name, value in diagnostics.items():
-        if name in (*_OF_THE_LOOP, EVAL_RETURN) or name.removeprefix(EVAL_PREFIX).startswith(INFO_PREFIX):
+        if name in (*_OF_THE_LOOP, EVAL_RETURN) or name.startswith(
+            (INFO_PREFIX, EVAL_PREFIX + INFO_PREFIX, TASK_PREFIX)
+        ):
             raise InputError(
                 f"the algorithm reports {name}, which the rows have already; give it another name"
             )

@@ -1,9 +1,9 @@
 """A trained policy: raw observations in, environment actions out."""
 
-import dataclasses
 import math
 from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -16,6 +16,7 @@ from jaxpg.config.settings import Config
 from jaxpg.envs.host.values import ActionForm
 from jaxpg.envs.vector import VectorEnv
 from jaxpg.envs.wrappers.frames import Frames, frames_of
+from jaxpg.envs.wrappers.previous import ACTION, REWARD, Previous, previous_of
 from jaxpg.errors import InputError
 from jaxpg.math.distributions import Distribution
 from jaxpg.networks.actor_critic import actor_entries
@@ -33,6 +34,28 @@ class FrameCarry(NamedTuple):
     """False in a fresh carry, whose history the next observation fills as at an episode's start."""
 
 
+class PreviousCarry(NamedTuple):
+    """The memory of a policy that sees its previous action or reward."""
+
+    inner: Carry
+    action: Array | None
+    """Its `features`."""
+    started: Array
+
+
+class Origin(NamedTuple):
+    """Internal: the task that a policy was trained on, where it is evaluated unless told otherwise."""
+
+    config: Config
+    seed: int
+    env: object = None
+    """The user's own object."""
+    env_params: Mapping[str, ArrayLike] = {}
+    """The values of the traced ones."""
+    run: tuple[Path, int, str | int] | None = None
+    """Its folder, member and checkpoint, which have those values, if it was loaded."""
+
+
 class Noise(NamedTuple):
     """In place of a key: the draws `[batch, size]` that `Distribution.from_noise` takes. ONNX has no keys."""
 
@@ -46,7 +69,8 @@ class Policy:
     Gymnasium or EnvPool, it gives actions as their `step` takes them, unless JAX is tracing it.
 
     Attributes:
-        recurrent: Whether it has a cell or stacked frames. It then needs `step` in place of `act`.
+        recurrent: Whether it remembers anything. It then needs `step` in place of `act`.
+        takes_reward: Whether `step` needs the reward of the action before.
         frame_stack: How many of the latest observations an action depends on directly.
         action_repeat: For how many steps of the environment the caller holds each action.
         params: The network's weights.
@@ -64,28 +88,28 @@ class Policy:
         frames: Frames | None = None,
         action_repeat: int = 1,
         action_form: ActionForm | None = None,
+        previous: Previous | None = None,
+        origin: Origin | None = None,
     ) -> None:
-        self._action_form = action_form
+        self._action_form, self.previous, self.origin = action_form, previous, origin
         self.agent, self.params, self.obs_moments, self.frames = agent, params, obs_moments, frames
-        self.action_space, self.recurrent = agent.action_space, agent.recurrent or frames is not None
+        self.action_space, self.recurrent = agent.action_space, bool(agent.recurrent or frames or previous)
         self.action_repeat: int = action_repeat
         self.frame_stack: int = frames.depth if frames else 1
         spec = frames.spec if frames else agent.obs_spec
-        self.obs_spec: ObservationSpec = spec
         if isinstance(spec, dict):
-            self.obs_spec = {name: spec[name] for name in actor_entries(spec, critic_keys)}
+            spec = {name: spec[name] for name in actor_entries(spec, critic_keys)}
+        self._frame_spec = entries(spec)
+        self.obs_spec: ObservationSpec = previous.removed(self._frame_spec) if previous else spec
+        self.takes_reward: bool = bool(previous and REWARD in previous.names)
 
     @classmethod
     def of(
-        cls, config: Config, task: VectorEnv, agent: Agent, params: Params, obs_moments: ObsMoments
+        cls, origin: Origin, task: VectorEnv, agent: Agent, params: Params, moments: ObsMoments
     ) -> "Policy":
         """Internal: that of an `agent` which is trained on `task`."""
-        of_task = config.critic_keys, frames_of(task), config.action_repeat, task.action_form
-        return cls(agent, params, obs_moments, *of_task)
-
-    def agent_in(self, task: VectorEnv) -> Agent:
-        """Internal: its agent in `task`, whose bounds may differ from those that it was trained with."""
-        return dataclasses.replace(self.agent, obs_spec=task.obs_spec, action_space=task.env.action_space)
+        of_task = frames_of(task), origin.config.action_repeat, task.action_form, previous_of(task)
+        return cls(agent, params, moments, origin.config.critic_keys, *of_task, origin)
 
     def act(self, obs: PyTree, key: Array | Noise | None = None) -> Action:
         """The greedy action, or a sampled one if given a `key`."""
@@ -106,31 +130,63 @@ class Policy:
         shape = batch_shape if isinstance(batch_shape, tuple | list) else (batch_shape,)
         carry = self.agent.network.initial_carry(math.prod(shape))
         carry = jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), carry)
-        if self.frames is None:
-            return carry
-        fields = entries(self.obs_spec)
-        blank = {
-            name: jnp.zeros((*shape, *field.shape), _remembered_as(field)) for name, field in fields.items()
-        }
-        return FrameCarry(carry, self.frames.first_history(blank), jnp.zeros(shape, bool))
+        if self.frames:
+            blank = {
+                name: jnp.zeros((*shape, *field.shape), _remembered_as(field))
+                for name, field in self._frame_spec.items()
+            }
+            carry = FrameCarry(carry, self.frames.first_history(blank), jnp.zeros(shape, bool))
+        if self.previous:
+            action = self.previous.at_start(self.action_space, tuple(shape)).get(ACTION)
+            carry = PreviousCarry(carry, jax.tree.map(jnp.asarray, action), jnp.zeros(shape, bool))
+        return carry
 
     def step(
-        self, carry: Carry, obs: PyTree, episode_start: ArrayLike = False, key: Array | Noise | None = None
+        self,
+        carry: Carry,
+        obs: PyTree,
+        episode_start: ArrayLike = False,
+        key: Array | Noise | None = None,
+        *,
+        reward: ArrayLike | None = None,
     ) -> tuple[Carry, Action]:
-        """`act` with memory: `(carry, action)`. The carry restarts wherever `episode_start` is set."""
+        """`act` with memory: `(carry, action)`. The carry restarts wherever `episode_start` is set.
+
+        A policy that `takes_reward` needs the `reward` of its previous action. At a start, any will do.
+        """
         seen, batch = self._checked(obs)
         episode_start = jnp.broadcast_to(jnp.asarray(episode_start, bool), batch)
-        inputs = self.params, self.obs_moments, carry, seen, episode_start, key
-        if self.frames is None:
-            carry, action = _step(self.agent, *inputs)
-        elif isinstance(carry, FrameCarry) and carry.started.shape == batch:
-            carry, action = _step_with_frames(self.agent, self.frames, *inputs)
-        else:
+        if self.takes_reward != (reward is not None):
             raise InputError(
-                "this policy stacks frames: for these observations, start from "
-                f"policy.initial_carry({batch}), and pass back the carry that each step returns"
+                "this policy sees its previous reward: give step reward=, and any number at a start"
+                if self.takes_reward
+                else "reward has no effect with a policy that was trained without previous_reward"
             )
-        return carry, self._as_taken(action, batch)
+        if (self.frames or self.previous) and np.shape(getattr(carry, "started", [[]])) != batch:
+            raise InputError(
+                f"this policy {'stacks frames' if self.frames else 'remembers its last step'}: for these "
+                f"observations, start from policy.initial_carry({batch}), and pass back the carry that each "
+                "step returns"
+            )
+        if self.previous is None:
+            carry, action = self._step_on_frame(carry, seen, episode_start, key)
+            return carry, self._as_taken(action, batch)
+        goes_on = carry.started & ~episode_start
+        if carry.action is not None:
+            seen[ACTION] = jnp.where(goes_on[..., None], carry.action, 0)
+        if reward is not None:
+            seen[REWARD] = jnp.where(goes_on, jnp.broadcast_to(jnp.asarray(reward, jnp.float32), batch), 0)
+        inner, action = self._step_on_frame(carry.inner, seen, episode_start, key)
+        taken = None if carry.action is None else self.action_space.features(action)
+        return PreviousCarry(inner, taken, jnp.ones_like(goes_on)), self._as_taken(action, batch)
+
+    def _step_on_frame(
+        self, carry: Carry, seen: dict[str, Array], episode_start: Array, key: Array | Noise | None
+    ) -> tuple[Carry, Action]:
+        inputs = self.params, self.obs_moments, carry, seen, episode_start, key
+        return (
+            _step_with_frames(self.agent, self.frames, *inputs) if self.frames else _step(self.agent, *inputs)
+        )
 
     def _as_taken(self, action: Action, batch: tuple[int, ...]) -> Action:
         if self._action_form is None or isinstance(jax.tree.leaves(action)[0], jax.core.Tracer):

@@ -23,6 +23,7 @@ from jaxpg.math.counter import StepCount
 from jaxpg.math.shards import UNSHARDED, Shards
 from jaxpg.math.trees import at, merged
 from jaxpg.training.acting import Opponents, opponents_in
+from jaxpg.training.arenas import Arena, Overrides
 from jaxpg.training.chunks import MOST_STOPS, Report, RunState, Window, train_chunk
 from jaxpg.training.evaluation import Contestant, Evaluator, Trial
 from jaxpg.training.layout import Layout
@@ -67,15 +68,16 @@ class Population:
         periodic, final = self.config.periodic_episodes, self.config.eval_episodes
         # On a CPU, a second program would take longer to compile than a few calls of the first.
         final = min(final, max(periodic, fitting_episodes * shards)) if self.tuning.few_launches else periodic
-        self.widths = {
-            vector.episodes_at_once(_rounded_up(episodes, shards), self.config.num_envs)
-            for episodes in (periodic if self.config.evaluates_periodically else final, final)
-        }
-        """How many episodes each program of evaluation plays at once."""
+        self.widths = [
+            {
+                arena.vector.episodes_at_once(_rounded_up(episodes, shards), self.config.num_envs)
+                for episodes in (periodic if self.config.evaluates_periodically else final, final)
+            }
+            for arena in trainer.arenas
+        ]
+        """For each arena, how many episodes each of its programs plays at once."""
         opponents = Opponents(opponents_in(self.config, vector), rivals or {})
-        self._evaluator = Evaluator(
-            trainer.setup.agent, vector, self.config.eval_sample, self.tuning, opponents
-        )
+        self.arenas, self.evaluated_names, self.close = trainer.arenas, trainer.evaluated_names, trainer.close
 
         member, env = (P(), P(None, _AXIS)) if split_envs else (P(_AXIS), P(_AXIS))
         specs: Any = dict.fromkeys(TrainState._fields, member) | {"actors": env, "running_return": env}
@@ -94,7 +96,12 @@ class Population:
                 each, (self._specs, member, member), (self._specs, member), donated=(0,)
             ),
         )
-        self.evaluations = {width: self._evaluation(width) for width in self.widths}
+        self.evaluations = {
+            (number, width): self._evaluation(arena, opponents, width)
+            for number, arena in enumerate(self.arenas)
+            for width in self.widths[number]
+        }
+        """By the number of their arena, and their width."""
 
     def seeds_and_settings(self) -> tuple[np.ndarray, Hyper]:
         """What `init` takes, once `for_members` has placed it."""
@@ -113,11 +120,15 @@ class Population:
         """From what `advance` gave, on the host."""
         return _report_packing(frozenset(metric_names)).unpack(Packed(words, []))
 
-    def evaluate_inputs(self, trial: Trial, first_episode: int, episodes: ArrayLike) -> PyTree:
+    def evaluate_inputs(
+        self, trial: Trial, first_episode: int, episodes: ArrayLike, overrides: Overrides
+    ) -> PyTree:
         """The inputs that play `trial` from `first_episode` on, up to each member's `episodes`."""
-        return self.for_members(
-            jax.tree.map(lambda n: np.broadcast_to(np.int32(n), self.size), (trial, first_episode, episodes))
+        numbers = jax.tree.map(
+            lambda n: np.broadcast_to(np.int32(n), self.size), (trial, first_episode, episodes)
         )
+        alike = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (self.size, *leaf.shape)), overrides)
+        return self.for_members((*numbers, alike))
 
     def place(self, state: RunState) -> RunState:
         """A state of `size` members, from the host onto the devices."""
@@ -178,27 +189,30 @@ class Population:
             train = train._replace(unreported=Unreported.empty(self.trainer.vector.info_names))
         return RunState(train, Window.empty(self.trainer.metric_names(train)))
 
-    def _evaluation(self, width: int) -> Program:
+    def _evaluation(self, arena: Arena[str], opponents: Opponents, width: int) -> Program:
         """The program that plays `width` episodes of each member at once."""
+        agent, sample = self.trainer.setup.agent, self.config.eval_sample
+        evaluator = Evaluator(agent, arena.vector, sample, self.tuning, opponents)
+        loops = arena.vector.loops
+        shards = self.trainer.setup.shards if loops.are_compiled else UNSHARDED
 
         @functools.partial(jax.jit, inline=True)
         def deal(root_key: Array, hyper: Hyper, trial: Trial, first_episode: Array, episodes: Array) -> Deal:
-            numbers = first_episode + self.trainer.setup.shards.indices(width)
+            numbers = first_episode + shards.indices(width)
             # Where the schedules end, so that every evaluation plays the same task.
             env_params = scheduled(hyper, self.config.schedules, 1).env_params
             return Deal(trial.key(root_key), numbers, numbers < episodes, env_params)
 
         def evaluate(
-            state: RunState, trial: Trial, first_episode: Array, episodes: Array
+            state: RunState, trial: Trial, first_episode: Array, episodes: Array, overrides: Overrides
         ) -> dict[str, Array]:
             train = state.train
             contestant = Contestant(train.params, train.obs_moments, train.pool, jnp.asarray(trial.at_random))
-            return self._evaluator.play(
-                contestant, deal(train.key, train.hyper, trial, first_episode, episodes)
-            )
+            dealt = deal(train.key, train.hyper, trial, first_episode, episodes)
+            return evaluator.play(contestant, arena.deal(dealt, overrides))
 
-        specs = self._specs, *[self._member_spec] * 3
-        return self.loops.over_members(evaluate, lambda each: self._spread(each, specs, self._env_spec))
+        specs = self._specs, *[self._member_spec] * 4
+        return loops.over_members(evaluate, lambda each: self._spread(each, specs, self._env_spec))
 
 
 @functools.cache

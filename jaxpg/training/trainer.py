@@ -9,15 +9,19 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from jaxpg.algorithms.actor_critic import Algorithm
-from jaxpg.algorithms.iteration import Iteration, Snapshot
+from jaxpg.algorithms.iteration import Iteration, Snapshot, reward_scale
 from jaxpg.algorithms.learner import Learner, overrides
 from jaxpg.backends.selection import differentiated_as
 from jaxpg.backends.tuning import DIFFERENTIABLE
-from jaxpg.config.results import result_names
+from jaxpg.config.results import prefix_of, result_names
 from jaxpg.config.settings import Config
-from jaxpg.envs.registry import EnvSource
+from jaxpg.envs.base import Environment
+from jaxpg.envs.registry import EnvSource, make_env
+from jaxpg.envs.suites.robots.building import building_for
+from jaxpg.errors import InputError
 from jaxpg.experience import faults
 from jaxpg.experience.collecting import collector_for, gather
 from jaxpg.experience.collector import Actors, Behaviour, Method
@@ -37,15 +41,14 @@ from jaxpg.math.shards import Shards
 from jaxpg.networks.base import Outputs
 from jaxpg.networks.custom import NetworkSource
 from jaxpg.training.acting import opponents_in
+from jaxpg.training.arenas import Arena, arenas_of, check_spaces
 from jaxpg.training.metrics import Metrics, exploration_metrics, metrics_of
-from jaxpg.training.policy import Policy
+from jaxpg.training.policy import Origin, Policy
 from jaxpg.training.pool import Pool
 from jaxpg.training.refusals import refuse_idle_hyper
 from jaxpg.training.schedules import hyper_of, scheduled, with_adapted_rate
 from jaxpg.training.state import TrainState
-from jaxpg.types import Action, Params, PyTree, State, Tree
-
-_RETURN_SPREAD_FLOOR = 0.1  # of the mean: a return that barely varies must not blow rewards up
+from jaxpg.types import Action, Params, PyTree, State, Tree, Values
 
 
 class OwnParts(NamedTuple):
@@ -67,8 +70,11 @@ class Trainer:
         hyper: Those of them that are traced, as `init` takes them.
     """
 
-    def __init__(self, config: Config, setup: Setup, algorithm: Learner, given: OwnParts) -> None:
+    def __init__(
+        self, config: Config, setup: Setup, algorithm: Learner, given: OwnParts, env: Environment
+    ) -> None:
         self.config: Config = config
+        self._env = env
         self.hyper: Hyper = hyper_of(config, setup.vector.shared)
         self.setup, self.vector, self.algorithm, self.given = setup, setup.vector, algorithm, given
         keeps_update = isinstance(algorithm, Algorithm) and not overrides(algorithm, "update", Algorithm)
@@ -173,7 +179,8 @@ class Trainer:
         self, state: TrainState, batch: Batch, tally: Tally, diagnostics: dict[str, Array]
     ) -> tuple[TrainState, Metrics]:
         """End the iteration whose parts gave these. Only now do the keys, schedule and normaliser move on."""
-        config, shards = self.config, self.setup.shards
+        config, shards, diagnostics = self.config, self.setup.shards, dict(diagnostics)
+        bad_labels = diagnostics.pop(faults.BAD_LABELS, None)
         taken = shards.sum(tally.steps) if config.whole_episodes else jnp.int32(config.batch_size)
         moving = {name: number(state.hyper, name) for name in config.moving_numbers}
         scalars = moving | exploration_metrics(self.setup, state.params, batch) | diagnostics
@@ -193,6 +200,10 @@ class Trainer:
                 is_flat & (first_fault.kind == faults.NONE), faults.NO_GRADIENT, first_fault.kind
             )
             first_fault = first_fault._replace(kind=kind)
+        if bad_labels is not None:
+            first_fault = first_fault._replace(
+                kind=jnp.where(bad_labels > 0, faults.BAD_LABEL, first_fault.kind)
+            )
         overrun = faults.past_budget(state.steps, state.hyper.total_steps, metrics.learning_rate)
         if config.schedule == "adaptive":
             state = state._replace(hyper=with_adapted_rate(state.hyper, metrics.approx_kl))
@@ -222,11 +233,13 @@ class Trainer:
 
     def policy(self, state: TrainState) -> Policy:
         """The policy of `state`, from raw observations to environment actions."""
-        return Policy.of(self.config, self.vector, self.setup.agent, state.params, state.obs_moments)
+        origin = Origin(self.config, self.config.seed, self.given.env, state.hyper.env_params or {})
+        return Policy.of(origin, self.vector, self.setup.agent, state.params, state.obs_moments)
 
     def close(self) -> None:
         """Close the environments that step on the host, and their processes. Others need no closing."""
-        self.vector.close()
+        for vector in {self.vector, *(arena.vector for arena in vars(self).get("arenas", ()))}:
+            vector.close()
 
     # What a run needs
 
@@ -239,10 +252,39 @@ class Trainer:
         """The trainer of one device's share of the environments, to be called under `shard_map`."""
         return self if shards == self.setup.shards else self._with(self.setup._replace(shards=shards))
 
+    @functools.cached_property
+    def arenas(self) -> list[Arena[str]]:
+        """Where evaluations play the task itself, under the empty name, and those of `eval_tasks`."""
+        config, source = self.config, self.given.env
+        if not config.eval_tasks:
+            return [Arena(self.vector, {"": {}})]
+
+        def build(changed: Values) -> Environment:
+            params = config.env_params | dict(changed)
+            named = config.env if source is None else source
+            return make_env(named, params, config.env_options) if changed else self._env
+
+        with building_for(config.num_envs, "warp" if self.vector.on_warp else "jax"):
+            arenas = arenas_of(config, {"": {}} | config.eval_tasks, source, build)
+        if len(arenas[0].variants) == 1:
+            arenas[0] = arenas[0]._replace(vector=self.vector)
+        for arena in arenas:
+            check_spaces(self.setup.agent, arena)
+            if arena.vector.one_device_because and jax.process_count() > 1:
+                raise InputError(
+                    f"eval_tasks cannot go with several processes: {arena.vector.one_device_because}"
+                )
+        return arenas
+
     @property
-    def evaluated_names(self) -> tuple[str, ...]:
-        """What an evaluation has beside the return."""
-        return (*self.vector.info_names, *result_names(opponents_in(self.config, self.vector)))
+    def evaluated_names(self) -> list[str]:
+        """The entries of an evaluation."""
+        return [
+            prefix_of(task) + name
+            for vector, variants in self.arenas
+            for task in variants
+            for name in ("return", *vector.info_names, *result_names(opponents_in(self.config, vector)))
+        ]
 
     @functools.cached_property
     def shapes(self) -> tuple[Params, State]:
@@ -326,6 +368,10 @@ class Trainer:
             params, own, diagnostics = self.algorithm.update(*inputs, batch.rollout, now)
         else:
             params, own, diagnostics = self._actor_critic.improve(*inputs, batch, now)
+        if self.config.critic_warmup not in (None, "auto", 0):
+            (old, unravel), new = ravel_pytree(state.params), ravel_pytree(params)[0]
+            waits = state.steps.below(StepCount.of(self.config.critic_warmup))
+            params = unravel(jnp.where(waits & self.setup.agent.policy_parameters(), old, new))
         return state._replace(params=params, algorithm=own), now._used_numbers | diagnostics
 
     def _explore(self, behaviour: Behaviour, outputs: Outputs) -> Distribution:
@@ -348,9 +394,7 @@ class Trainer:
     def _scaled(self, rollout: Rollout, return_moments: Moments | None) -> Rollout:
         reward, bound = rollout.reward, self.config.clip_reward
         reward = jnp.clip(reward, -bound, bound) if bound < math.inf else reward
-        return rollout._replace(
-            reward=reward / return_moments.spread(_RETURN_SPREAD_FLOOR) if return_moments else reward
-        )
+        return rollout._replace(reward=reward / reward_scale(return_moments) if return_moments else reward)
 
     def _with_noise(self, state: TrainState) -> Actors:
         """The actors remember their noise only where it is correlated, which `state.hyper` can change."""
@@ -366,15 +410,17 @@ class Trainer:
         )
 
     def _with(self, setup: Setup) -> "Trainer":
-        return Trainer(self.config, setup, self.algorithm, self.given)
+        return Trainer(self.config, setup, self.algorithm, self.given, self._env)
 
 
 def _snapshot(state: TrainState) -> Snapshot:
-    return Snapshot(state.hyper, state.steps, state.obs_moments, state.actors.envs.varied)
+    return Snapshot(
+        state.hyper, state.steps, state.obs_moments, state.actors.envs.varied, state.return_moments
+    )
 
 
 def _behaviour(state: TrainState) -> Behaviour:
-    context = state.algorithm, _snapshot(state)._replace(obs_moments={})
+    context = state.algorithm, _snapshot(state)._replace(obs_moments={}, return_moments=None)
     return Behaviour(
         state.key, state.iteration, state.params, state.obs_moments, state.hyper.noise_correlation, context
     )

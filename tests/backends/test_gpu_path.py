@@ -112,7 +112,7 @@ def test_evaluation_plays_every_episode_at_once_and_as_the_plain_path_does():
     returns = evaluated(population, state, FINAL)
     assert returns.shape == (1, 40) and len(np.unique(returns)) > 3
     assert_same(returns[:, :20], evaluated(reference, state, FINAL))
-    assert max(Population(tuned, Layout(1, "envs", 1), 25).widths) == 25
+    assert max(Population(tuned, Layout(1, "envs", 1), 25).widths[0]) == 25
 
 
 def test_a_gpu_gets_the_tuned_path_unless_told_otherwise(monkeypatch):

@@ -6,13 +6,14 @@ from PIL import Image
 
 import jaxpg
 from jaxpg.envs.base import Environment, Transition
+from jaxpg.evaluating.stage import Stage
 from jaxpg.networks.agent import make_agent
 from jaxpg.rendering.drawing import find_scene
-from jaxpg.rendering.render import play, write_video
+from jaxpg.rendering.render import play as play_on
+from jaxpg.rendering.render import write_video
 from jaxpg.rendering.scenes import Moment, Scene
 from jaxpg.spaces.box import Box
 from jaxpg.spaces.observations import Field
-from jaxpg.store.evaluation import StoredTask
 from jaxpg.training.policy import Policy
 from jaxpg.training.task import make_task
 
@@ -37,7 +38,11 @@ class Adder(Environment):
 
 
 def task(env, **settings):
-    return StoredTask(make_task(jaxpg.Config(**settings), env), {})
+    return make_task(jaxpg.Config(**settings), env)
+
+
+def play(policy, vector, seed, sample):
+    return play_on(Stage(jaxpg.Config(), 0, None, {}), policy, vector, seed, sample)
 
 
 @pytest.fixture(scope="module")

@@ -55,7 +55,7 @@ def quick():
         fresh = Population(trainer, layout, *rest)
         key = (
             layout,
-            *sorted(fresh.widths),
+            *sorted(fresh.widths[0]),
             to_toml(trainer.config.replace(**{name: getattr(TINY, name) for name in _NOT_COMPILED})),
         )
         shared = copy.copy(_populations.setdefault(key, fresh))

@@ -126,8 +126,8 @@ def advanced(population, state, stops, new_window=True):
 
 
 def evaluated(population, state, trial):
-    width = (max if trial is FINAL else min)(population.widths)
-    return population.evaluations[width](state, *population.evaluate_inputs(trial, 0, width))["eval_return"]
+    width = (max if trial is FINAL else min)(population.widths[0])
+    return population.evaluations[0, width](state, *population.evaluate_inputs(trial, 0, width, {}))["return"]
 
 
 def local_model(trainer, params, batch):

@@ -95,7 +95,7 @@ def test_evaluation_plays_one_whole_episode_for_each_number_in_raw_units():
     @jax.jit
     def play(episodes):
         evaluator, deal = Evaluator(run.agent, run.trainer.vector, False), Deal(jax.random.key(0), episodes)
-        return evaluator.play(Contestant(state.params, state.obs_moments), deal)["eval_return"]
+        return evaluator.play(Contestant(state.params, state.obs_moments), deal)["return"]
 
     returns, later = np.asarray(play(np.arange(2000))), np.asarray(play(np.arange(2000) + 1000))
     by_length = np.array([1, 3, 6, 10, 15, 3, 28, 28, 28])

@@ -6,9 +6,10 @@ This is on the host what `VectorEnv` and the wrappers of `envs/wrappers` are on 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
+import jax
 import numpy as np
 
-from jaxpg.envs.host.pool import JOINED, SEATS, TRUNCATED, Entries, Pool, with_rows
+from jaxpg.envs.host.pool import JOINED, SEATS, STAYS, TRUNCATED, Entries, Pool, with_rows
 from jaxpg.envs.host.values import rows_of
 from jaxpg.envs.settings import INFO_PREFIX, STEP_PREFIX
 from jaxpg.envs.vector import Envs, Outcome
@@ -48,6 +49,9 @@ class Episodes:
         self._history: PyTree = {}
         """Where frames are stacked, those before the latest."""
         self._next_history: PyTree = {}
+        self._previous: PyTree = (
+            task.previous.at_start(task.env.action_space, (size, *task.agent_axis)) if task.previous else {}
+        )
         self._steps, self._deadline = np.zeros((2, size), np.int32)  # steps differ from time by action_repeat
         self._return = np.zeros((size, *task.reward_shape))
         self._totals = _InfoTotals(task.summaries, size, INFO_PREFIX)
@@ -61,9 +65,10 @@ class Episodes:
 
     @property
     def envs(self) -> Envs:
-        """What a policy may read of them."""
+        """What a policy may read of them. A team's `state` says which agents are to act."""
         joined = None if self.seats is None else self.seats == JOINED
-        return Envs(self.obs, (), {}, self.time, (), self._return.copy(), joined)  # type: ignore[arg-type]
+        acting = () if joined is None else joined | (self.seats == STAYS)
+        return Envs(self.obs, acting, {}, self.time, (), self._return.copy(), joined)  # type: ignore[arg-type]
 
     @property
     def seats(self) -> np.ndarray | None:
@@ -109,8 +114,11 @@ class Episodes:
         truncated = truncated | cut | (self.time >= self._deadline)
         to_restart = terminated | truncated if resets else resets_itself
         self.final_seats = self.seats
-        if task.frames and self.seats is not None:
-            self._forget_frames(self.seats == JOINED)
+        if task.previous:
+            taken = jax.device_get(actions)
+            self._previous = task.previous.of_step(task.env.action_space, taken, reward.astype(np.float32))
+        if self.seats is not None:
+            self._forget(self.seats == JOINED)
         self._update_obs()
         staggered = self._deadline < _NEVER
         outcome = Outcome(self.obs, reward, terminated, truncated, self._return.copy(), staggered, info)  # type: ignore[arg-type]
@@ -170,17 +178,24 @@ class Episodes:
         self.time[rows] = self._steps[rows] = self._return[rows] = 0
         self._deadline[rows] = _NEVER
         self._totals.clear(rows)
-        self._forget_frames(rows)
+        self._forget(rows)
         self._update_obs()
 
-    def _forget_frames(self, where: np.ndarray) -> None:
-        """For those environments or agents, the latest frame stands for the earlier ones too."""
+    def _forget(self, where: np.ndarray) -> None:
+        """Those environments or agents have no previous step, and the latest frame stands for all."""
+        self._previous = {name: entry.copy() for name, entry in self._previous.items()}
+        for entry in self._previous.values():
+            entry[where] = 0
         if frames := self.task.frames:
-            for name, first in frames.first_history(entries(self.task.host.observation(self._frame))).items():
+            for name, first in frames.first_history(entries(self._latest())).items():
                 self._history.setdefault(name, first)[where] = first[where]
 
+    def _latest(self) -> Observation:
+        obs = self.task.host.observation(self._frame)
+        return entries(obs) | self._previous if self._previous else obs
+
     def _update_obs(self) -> None:
-        self.obs = self.task.host.observation(self._frame)
+        self.obs = self._latest()
         if frames := self.task.frames:
             stack, self._next_history = frames.push(self._history, entries(self.obs))
             self.obs = stack if isinstance(self.obs, dict) else stack["obs"]

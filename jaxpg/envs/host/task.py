@@ -6,7 +6,7 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 
 import jax
@@ -27,6 +27,7 @@ from jaxpg.envs.wrappers.applying import with_wrappers
 from jaxpg.envs.wrappers.base import agent_axis
 from jaxpg.envs.wrappers.frames import frames_of
 from jaxpg.envs.wrappers.info import summaries_of
+from jaxpg.envs.wrappers.previous import previous_of
 from jaxpg.envs.wrappers.seats import seated
 from jaxpg.kinds import numbers_of
 from jaxpg.math.keys import numbered_keys, seeds_of
@@ -52,7 +53,7 @@ class HostTask(VectorEnv):
     Its spaces, its time limit and the names of its info are those of an outline in JAX, under the very
     wrappers that any environment gets. Only the outline's shapes are used: `open` gives the real episodes.
 
-    The parameters in `traced` take the values that are listed for them. Those in `fixed` are not drawn.
+    The parameters in `traced` take the values that are listed for them.
     """
 
     loops, saves_episodes = PythonLoops(), False
@@ -65,9 +66,8 @@ class HostTask(VectorEnv):
         host: HostEnvironment,
         kept: Mapping[str, str],
         traced: Mapping[str, tuple[float, ...]] = MappingProxyType({}),
-        fixed: Collection[str] = (),
     ) -> None:
-        ranges = {name: ends for name, ends in settings.env_ranges.items() if name not in fixed}
+        ranges = settings.env_ranges
         varying = {name: numbers_of(ends) for name, ends in ranges.items()} | dict(traced)
         host.check_varied(varying)
         host = host.seen_under(settings)
@@ -83,12 +83,12 @@ class HostTask(VectorEnv):
         )
         outline.params = {name: host.params[name] for name in varying}
         env = seated(outline, settings.agent_id, is_central(settings))
-        task = with_wrappers(settings, env, self.step_summaries, shared_params(outline, traced), fixed)
+        task = with_wrappers(settings, env, self.step_summaries, shared_params(outline, traced))
         super().__init__(task.env, task.ranges, task.shared)
         self.redrawn = ranges if settings.redraw_ranges else {}
         """The parameters that are drawn anew for each episode."""
         self._drawn, self._redrawn = jax.jit(self._draw), jax.jit(jax.vmap(self._draw_again))
-        self.frames = frames_of(self)
+        self.frames, self.previous = frames_of(self), previous_of(self)
         self._in_training: dict[int, Episodes] = {}
         self.in_play: Episodes | None = None
         """The environments in which a `Player` plays."""

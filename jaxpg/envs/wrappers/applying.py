@@ -1,6 +1,6 @@
 """An environment under the wrappers that the settings ask for."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from jaxpg.envs.wrappers.divergence import Guarded
 from jaxpg.envs.wrappers.frames import Stacked
 from jaxpg.envs.wrappers.info import Logged
 from jaxpg.envs.wrappers.parameters import Redrawn
+from jaxpg.envs.wrappers.previous import ACTION, REWARD, WithPrevious
 from jaxpg.envs.wrappers.repeat import Repeated
 from jaxpg.errors import InputError
 from jaxpg.kinds import Spread
@@ -21,7 +22,6 @@ def with_wrappers(
     env: Environment,
     kept_info: Mapping[str, str],
     shared: Mapping[str, np.ndarray],
-    fixed: Collection[str] = (),
 ) -> VectorEnv:
     """The task that a run meets.
 
@@ -30,11 +30,10 @@ def with_wrappers(
         env: The environment.
         kept_info: The entries of each step's info that the algorithm asks for.
         shared: The parameters with one traced value for all environments, each as its default.
-        fixed: The parameters that are not to be drawn, whatever the settings say.
     """
-    settled = {*fixed, *shared, *settings.env_params}
+    settled = {*shared, *settings.env_params}
     ranges: dict[str, Spread] = {name: ends for name, ends in env.ranges.items() if name not in settled}
-    ranges |= {name: ends for name, ends in settings.env_ranges.items() if name not in fixed}
+    ranges |= settings.env_ranges
     if settings.redraw_ranges and not (settings.env_ranges or env.ranges):
         raise InputError("redraw_ranges has no effect without env_ranges; leave it out")
     guarded = settings.on_divergence == "reset"
@@ -44,6 +43,8 @@ def with_wrappers(
         env = Logged(env, settings.log_info, kept_info)
     if settings.action_repeat > 1:
         env = Repeated(VectorEnv(env, ranges, shared), settings.action_repeat)
+    if previous := tuple(name for name in (ACTION, REWARD) if getattr(settings, name)):
+        env = WithPrevious(env, previous)
     if settings.frame_stack > 1:
         env = Stacked(env, settings.frame_stack)
     if guarded:

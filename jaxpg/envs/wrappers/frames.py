@@ -53,6 +53,15 @@ class Frames:
             later[name] = stack[name][..., newest.shape[-1] :]
         return stack, later
 
+    def newest(self, stack: Mapping[str, Array]) -> dict[str, Array]:
+        """The frame that `stack` ends in."""
+
+        def last(entry: Array, field: Field) -> Array:
+            return entry[..., -1] if _lacks_channels(field) else entry[..., -field.shape[-1] :]
+
+        fields = entries(self.spec)
+        return {name: entry if is_mask(name) else last(entry, fields[name]) for name, entry in stack.items()}
+
     def _with_channels(self, name: str, entry: Array) -> Array:
         return entry[..., None] if _lacks_channels(entries(self.spec)[name]) else entry
 

@@ -57,6 +57,8 @@ class Best:
         is_last = sound & has_leader
         if (contested := is_last & (self.arrays["best.step"] != steps)).any():
             episodes = max(self._config.periodic_episodes, _FEWEST_IN_A_PLAYOFF)
+            if self._config.cost_limits:  # a policy that uses its limit up lies close to it
+                episodes = max(episodes, self._config.eval_episodes)
             leaders, lasts = (
                 scores_of(self._session.play(PLAYOFF, episodes, contested, whose), self._session.criterion)
                 for whose in (self.arrays, None)
@@ -74,7 +76,7 @@ class Best:
             means = {name: np.where(earlier, theirs[name], means[name]) for name in means}
             steps = np.where(earlier, self.arrays["best.step"], steps)
         columns = {f"best_{name}": values for name, values in means.items()} | {"best_step": steps}
-        if criterion != (EVAL_RETURN, 1):
+        if criterion[:2] != (EVAL_RETURN, 1):
             columns["best_score"] = means[criterion.name]
         return [
             {name: values[member].item() for name, values in columns.items() if has_one}

@@ -75,8 +75,14 @@ def _shareable(config: Config) -> dict[str, Value]:
     del settings["env_options"]
     for table in ("env_params", "algo_options"):
         settings[table] = {name: value for name, value in settings[table].items() if _is_numeric(value)}
+    settings["eval_tasks"] = list(config.eval_tasks)
     opponents = [Path(name).name for name in config.eval_opponents]
-    return settings | {"init_from": Path(config.init_from).name, "eval_opponents": opponents}
+    paths = {
+        name: Path(settings[name]).name
+        for name in ("init_from", "teacher", "demonstrations")
+        if name in settings
+    }
+    return settings | paths | {"eval_opponents": opponents}
 
 
 def _is_numeric(value: object) -> bool:

@@ -58,7 +58,8 @@ class GymnaxEnvironment(Environment):
         self.obs_categories, self.obs_starts = declared.labels_of(self.obs_entries)
 
         self.built_with = _static_fields(native_params).union(
-            followed_by_hand(fields, changes), filter(self._shapes_spaces, changes.keys() & fields.keys())
+            followed_by_hand(fields, changes),
+            (name for name in changes.keys() & fields.keys() if self._shapes_spaces({name: fields[name]})),
         )
         is_set = LIMIT in overrides
         self._inherits_limit = not is_set and self.time_limit == 1 and _inherits_limit(native_params)
@@ -90,6 +91,9 @@ class GymnaxEnvironment(Environment):
         info = {name: value for name, value in given.items() if name not in _OF_GYMNAX}
         return Transition(*moved[:5], info)
 
+    def needs_building(self, name: str, value: object) -> bool:
+        return super().needs_building(name, value) or name in _FORMULAS or self._shapes_spaces({name: value})
+
     def refuse_inherited_limit(self) -> None:
         """gymnax's base class has a limit of one step, which an author rarely means."""
         if self._inherits_limit and not ends_at_once(self):
@@ -119,16 +123,15 @@ class GymnaxEnvironment(Environment):
     def _action_space_with(self, changes: Values) -> ActionSpace:
         return declared.action_space(self.env.action_space(with_changes(self.native_params, changes)))
 
-    def _shapes_spaces(self, name: str) -> bool:
-        """Whether the actions, or the labels among the observations, differ from those at its default."""
-        default = {name: self._defaults[name]}
+    def _shapes_spaces(self, changes: Values) -> bool:
+        """Whether the actions, or the labels among the observations, are others with these `changes`."""
         try:
-            space = self.stack.observation_space(with_changes(self.native_params, default))
+            space = self.stack.observation_space(with_changes(self.native_params, changes))
             usual = (
-                self._action_space_with(default),
+                self._action_space_with(changes),
                 *declared.labels_of(dict(declared.observation_entries(space))),
             )
-        except Exception:  # the default is no value at all, such as None
+        except Exception:  # a default may be no value at all, such as None
             return True
         return usual != (self.action_space, self.obs_categories, self.obs_starts)
 
