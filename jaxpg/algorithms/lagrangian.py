@@ -25,7 +25,8 @@ from jaxpg.types import Action, Params, PyTree
 
 _GREEDY_EVERY = 4  # environments
 _REMEMBERED_EPISODES = 32  # in the estimate of an episode's cost
-_INTEGRAL_GAIN, _PROPORTIONAL_GAIN = 0.05, 0.5
+_INTEGRAL_GAIN, _PROPORTIONAL_GAIN = 0.04, 0.5
+_MARGIN = 0.03  # of a limit; a policy that aimed at the limit itself would break it half the time
 _LARGEST_EXPONENT = 7.0  # past λ = e⁷, the reward no longer counts
 
 
@@ -146,8 +147,10 @@ def _controlled(constraint: Constraint, limit: float) -> tuple[Constraint, Array
     It is e^x − 1: exactly 0 while the limit is slack, and quick to reach any size.
     """
     cost = constraint.means.max(where=constraint.episodes > 0, initial=-jnp.inf)
-    cost = jnp.where(jnp.isfinite(cost), cost, limit)
-    excess = (cost - limit) / jnp.maximum(jnp.maximum(jnp.abs(cost), abs(limit)), 1e-30)
+    aim = limit - _MARGIN * abs(limit)
+    cost = jnp.where(jnp.isfinite(cost), cost, aim)
+    # It is linear up to twice the limit, or a few dear episodes would count for too little.
+    excess = (cost - aim) / jnp.maximum(jnp.abs(cost) / 2, max(abs(limit), 1e-30))
     integral = jnp.clip(constraint.integral + _INTEGRAL_GAIN * excess, 0, _LARGEST_EXPONENT)
     weight = jnp.expm1(jnp.maximum(integral + _PROPORTIONAL_GAIN * excess, 0))
     return constraint._replace(integral=integral), weight
