@@ -18,6 +18,9 @@ class GroupBaseline(jaxpg.Algorithm):
         "rollout_length": 8,
         "estimator": "trajectory",  # so that episodes are played to their ends
         "learning_rate": 3e-3,
+        "epochs": 2,
+        "minibatches": 4,
+        "clip_eps": 0.2,
         "entropy_coef": 0.003,
         "max_grad_norm": 0.5,
     }
@@ -46,8 +49,9 @@ class GroupBaseline(jaxpg.Algorithm):
         return state, jaxpg.Batch(rollout._replace(used=first), advantage, jnp.zeros_like(advantage))
 
     def loss(self, outputs, samples, now):
+        log_probs = outputs.policy.log_prob(samples.action), samples.log_prob
         terms = {
-            "policy_loss": -samples.advantage * outputs.policy.log_prob(samples.action),
+            "policy_loss": jaxpg.clipped_surrogate_loss(*log_probs, samples.advantage, now.hyper.clip_eps),
             "entropy": outputs.policy.entropy(),
         }
         return terms["policy_loss"] - now.hyper.entropy_coef * terms["entropy"], terms

@@ -7,6 +7,7 @@ import pytest
 
 import jaxpg
 from tests.agents.tables import Nim, Squad
+from tests.algorithms.test_imitation import Cue
 from tests.evaluating.plants import TINY, HostUneven, Uneven
 from tests.probes import BOX, MULTI
 
@@ -91,3 +92,24 @@ def test_with_both_a_policy_learns_to_stay_after_a_win_and_to_shift_after_a_loss
         total_steps=60_000, previous_action=True, previous_reward=True, gamma=0.5, devices=1
     )
     assert jaxpg.train(config, False, env=TwoArms)["members"][0]["eval_return"] > 4.3
+
+
+@pytest.mark.extras
+def test_an_onnx_model_takes_the_reward_and_keeps_a_mixed_action(tmp_path):
+    import onnxruntime
+
+    trainer = jaxpg.make_trainer(BOTH.replace(normalize_obs=False), Cue)
+    state = trainer.init(jax.random.key(0))
+    policy = trainer.policy(state._replace(params=jax.tree.map(lambda leaf: 3 * leaf, state.params)))
+    session = onnxruntime.InferenceSession(jaxpg.export(policy, tmp_path / "a.onnx"))
+    carry, flat = policy.initial_carry(2), np.zeros((2, session.get_inputs()[0].shape[1]), np.float32)
+    for shown, secret, reward in np.random.default_rng(0).normal(size=(4, 3, 2)).astype(np.float32):
+        carry, action = policy.step(carry, {"shown": shown, "secret": secret}, reward=reward)
+        inputs = {
+            "obs.shown": shown,
+            "obs.secret": secret,
+            "reward": reward,
+            "episode_start": np.zeros(2, bool),
+        }
+        flat, side, volts = session.run(None, inputs | {"carry": flat})
+        np.testing.assert_allclose([side, volts], [action["side"], action["volts"]], 1e-5)
