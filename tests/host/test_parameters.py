@@ -13,7 +13,7 @@ import jaxpg
 from jaxpg.envs.player import Deal, Player
 from jaxpg.store.folder import RunFolder
 from jaxpg.training.task import make_task
-from tests.host.gym_probes import Dial, dial
+from tests.host.gym_probes import Dial, corridor, dial
 
 TINY = jaxpg.Config(num_envs=4, rollout_length=6, minibatches=1, hidden_sizes=[4], normalize_reward=False)
 PAY, WEIGHT, OFFSET, START = range(4)
@@ -159,6 +159,7 @@ def test_a_reward_that_play_does_not_reach_is_kept_with_a_warning(caplog):
         (dial, {"env_ranges": {"padding": (0, 2)}}, "padding = 2 .* observations of another shape"),
         (dial, {"env_ranges": {"pay": (-1, 1)}}, "with pay = -1.0: .* nobody pays to work"),
         (dial, {"env_params": {"pay": 2}, "env_ranges": {"pay": (1, 2)}}, "env_ranges draws it"),
+        (corridor, {"env_ranges": {"limit": (4, 8)}}, "limit sets the time limit"),
         (dial(), {"env_params": {"mass": 2}}, "worked out from mass would not follow"),
         (dial(), {"env_ranges": {"padding": (0, 1)}}, "worked out from padding would not follow"),
     ],

@@ -66,7 +66,8 @@ class Single(HostEnvironment):
             self._read_spaces(env)
             self.draws_with_mujoco = hasattr(env.unwrapped, "mujoco_renderer")
             limit = {name: params[name] for name in params.keys() - fixed.keys()}
-            self._try_out(self._copies(Recipe(lambda: env), ())(), self._declared_limit(env), limit)
+            self._own_limit = self._declared_limit(env)
+            self._try_out(self._copies(Recipe(lambda: env), ())(), self._own_limit, limit)
         for name, value in self.make.fixed.items():
             refuse_if_worked_from(self, name)
             refuse_without_effect(self, name, [value], {})
@@ -95,7 +96,7 @@ class Single(HostEnvironment):
                 raise InputError(f"environment parameter {name} is {default!r}; only numbers can vary")
             each[name] = [self._checked({name: value})[name] for value in sorted(set(values))]
             for value in each[name]:
-                self._refuse_other_spaces(name, value)
+                self._refuse_other_shapes(name, value)
         largest = {name: values[-1] for name, values in each.items() if values}
         for name, values in each.items():
             refuse_without_effect(self, name, values, largest)
@@ -136,8 +137,8 @@ class Single(HostEnvironment):
         checked = checked_params(self._defaults() | {LIMIT: 1}, values)
         return {name: np.asarray(new) if hasattr(new, "shape") else new for name, new in checked.items()}
 
-    def _refuse_other_spaces(self, name: str, value: Value) -> None:
-        """A policy has one space of each kind. Only the bounds of its actions may be the wider."""
+    def _refuse_other_shapes(self, name: str, value: Value) -> None:
+        """A run has one time limit and one space of each kind. Only the policy's bounds may be the wider."""
         variant, where = copy.copy(self), f"with {name} = {value}"
         with (
             refusing_failures(f"{self.label} {where}"),
@@ -145,6 +146,9 @@ class Single(HostEnvironment):
             contextlib.closing(self.make(0, {name: value})) as env,
         ):
             variant._read_spaces(env)
+            own_limit = self._declared_limit(env)
+        if own_limit != self._own_limit:
+            raise InputError(f"{name} sets the time limit of {self.label}, which sizes buffers; it cannot vary")
         if not self.action_space.covers(variant.action_space):
             raise InputError(
                 f"{where} the actions are {variant.action_space}, but the policy's are "
