@@ -69,7 +69,7 @@ clean:
 
 .venv-extras/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-extras
-	.venv-extras/bin/python $(INSTALL) ".[test,brax,playground,craftax,jumanji,pgx,jaxmarl,gym,atari,envpool,onnx,wandb]" optuna
+	.venv-extras/bin/python $(INSTALL) ".[test,brax,playground,craftax,jumanji,pgx,jaxmarl,gym,atari,envpool,onnx,wandb,rltools]" optuna
 	# The extra pettingzoo, without mpe2's pygame-ce, which would overwrite the files of Craftax's pygame.
 	.venv-extras/bin/python -m pip install --quiet --no-compile --no-deps pettingzoo mpe2
 	touch $@
