@@ -57,7 +57,7 @@ class Config(Fields):
 
     @classmethod
     def with_defaults(cls, given: Values) -> dict[str, Value]:
-        """Your own algorithm's defaults are not known here. `declared.py` adds them."""
+        """Your own algorithm's defaults are not known here. `training/algorithms.py` adds them."""
         values = super().with_defaults(DEFAULTS.get(given.get("algo", USUAL), {}) | dict(given))
         if "total_steps" not in given:
             batch_size = values["num_envs"] * values["rollout_length"]

@@ -1,1 +1,1 @@
-"""Runs as people read them: statistics, plots, replays and TensorBoard events."""
+"""Runs as people read them: statistics, plots and tables."""

@@ -1,1 +1,1 @@
-"""Runs on the host: launching, the loop, the folder and its checkpoints."""
+"""Runs on the host: launching, the loop and its hooks."""
