@@ -81,11 +81,6 @@ def empty_cache() -> Iterator[dict[str, str]]:
         yield {"JAX_COMPILATION_CACHE_DIR": folder, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"}
 
 
-def with_xla_flags(flags: Sequence[str]) -> dict[str, str]:
-    """The environment variable that adds `flags` to one's own."""
-    return {"XLA_FLAGS": " ".join((os.environ.get("XLA_FLAGS", ""), *flags)).strip()}
-
-
 def median_and_range(values: Sequence[float], form: str = ".2f") -> str:
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
