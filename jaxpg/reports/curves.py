@@ -46,8 +46,11 @@ def scores_of(members: Iterable[list[Row]], metric: str, x: str = "step") -> tup
 
 
 def env_name(folder: RunFolder) -> str:
-    """What a figure or a table calls the run's environment."""
-    return str(folder.manifest().get("identities", {}).get("env") or folder.env_label())
+    """What a figure or a table calls the run's environment. An object has no name in the settings."""
+    manifest = folder.manifest()
+    if identity := manifest.get("identities", {}).get("env"):
+        return str(identity)
+    return "your environment" if "env" in manifest.get("own", ()) else folder.config().env
 
 
 class _Track(NamedTuple):

@@ -168,10 +168,6 @@ class RunFolder:
         except (AttributeError, LookupError, TypeError, ValueError, InputError) as error:
             raise self._damaged_manifest() from error
 
-    def env_label(self) -> str:
-        """What a figure calls the run's environment. An object has no name in the settings."""
-        return "your environment" if "env" in self.manifest().get("own", ()) else self.config().env
-
     def own_parts(self) -> list[str]:
         """Which of `env`, `network`, `optimizer` and `algorithm` the run was given as objects."""
         match self.manifest():
