@@ -9,7 +9,6 @@ from jaxpg.envs.base import Environment
 from jaxpg.envs.effects import refuse_without_effect
 from jaxpg.envs.host.environment import HostEnvironment
 from jaxpg.envs.host.task import HostTask, info_names
-from jaxpg.envs.host.teams import is_central
 from jaxpg.envs.params import shared_params
 from jaxpg.envs.settings import TaskSettings
 from jaxpg.envs.suites.gymnax import GymnaxEnvironment
@@ -18,7 +17,7 @@ from jaxpg.envs.wrappers.applying import with_wrappers
 from jaxpg.envs.wrappers.base import agent_axis, is_game
 from jaxpg.envs.wrappers.info import loggable_names, summaries_of
 from jaxpg.envs.wrappers.parameters import Overridden, override_entries
-from jaxpg.envs.wrappers.seats import seated
+from jaxpg.envs.wrappers.seats import is_central, seated
 from jaxpg.errors import InputError
 from jaxpg.kinds import numbers_of
 from jaxpg.spaces.observations import entries

@@ -19,7 +19,6 @@ from jaxpg.envs.base import Environment, Team, Transition, Varied
 from jaxpg.envs.host.environment import HostEnvironment, NoWorkers, as_observation
 from jaxpg.envs.host.episodes import Episodes
 from jaxpg.envs.host.pool import Entries, refusing_failures
-from jaxpg.envs.host.teams import is_central
 from jaxpg.envs.params import LIMIT, draw_params, shared_params
 from jaxpg.envs.settings import TaskSettings
 from jaxpg.envs.vector import Envs, EpisodeStep, Outcome, VectorEnv
@@ -28,7 +27,7 @@ from jaxpg.envs.wrappers.base import agent_axis
 from jaxpg.envs.wrappers.frames import frames_of
 from jaxpg.envs.wrappers.info import summaries_of
 from jaxpg.envs.wrappers.previous import previous_of
-from jaxpg.envs.wrappers.seats import seated
+from jaxpg.envs.wrappers.seats import is_central, seated
 from jaxpg.kinds import numbers_of
 from jaxpg.math.keys import numbered_keys, seeds_of
 from jaxpg.process.limits import usable_cores

@@ -22,10 +22,14 @@ from jaxpg.envs.host.seats import ByAgent, ParallelEnv, Seating, TeamCopies, bla
 from jaxpg.envs.host.values import Reader
 from jaxpg.envs.host.wrappers import mask_size
 from jaxpg.envs.settings import ObservationSettings
-from jaxpg.envs.wrappers.seats import AGENT_ID, WORLD_STATE
+from jaxpg.envs.wrappers.seats import AGENT_ID, WORLD_STATE, has_world_state, is_central, same_for_all
 from jaxpg.errors import InputError
 from jaxpg.spaces.observations import MASK_KEY, is_mask
 from jaxpg.types import Observation, PyTree, Values
+
+_PAD = (
+    ". Pad them to one size, as SuperSuit's pad_observations_v0 and pad_action_space_v0 do, and set agent_id"
+)
 
 
 class HostTeam(Single, Team):
@@ -36,7 +40,7 @@ class HostTeam(Single, Team):
     def seen_under(self, settings: ObservationSettings) -> "HostTeam":
         team = copy.copy(self)
         team._is_central, team._shows_ids = is_central(settings), settings.agent_id
-        if team._is_central and not _has_world_state(self.reader.leaves):
+        if team._is_central and not has_world_state(self.reader.leaves):
             with refusing_failures(self.label), contextlib.closing(self.make(0)) as env:
                 team._read_spaces(env)
         return team
@@ -45,7 +49,7 @@ class HostTeam(Single, Team):
         """With the entries that `Living` adds to a team in JAX."""
         own = as_observation({name: entry for name, entry in frame.items() if name != SEATS})
         (size, agents), added = frame[SEATS].shape, {}
-        if self._is_central and not _has_world_state(frame):
+        if self._is_central and not has_world_state(frame):
             for name, entry in with_entries(own, {MASK_KEY: None}).items():
                 if not is_mask(name):
                     added[f"{WORLD_STATE}.{name}"] = entry.reshape(size, 1, -1).repeat(agents, 1)
@@ -62,10 +66,9 @@ class HostTeam(Single, Team):
             raise InputError(f"{self.label} must list in possible_agents every agent that may take part")
         if not (present := [agent for agent in agents if isinstance(obs, Mapping) and agent in obs]):
             raise InputError(f"the reset of {self.label} must give a dictionary of its agents' observations")
-        actions = _same_for_all(self.label, "actions", {agent: env.action_space(agent) for agent in agents})
-        seen = _same_for_all(
-            self.label, "observations", {agent: env.observation_space(agent) for agent in agents}
-        )
+        shared = functools.partial(same_for_all, self.label, advice=_PAD)
+        actions = shared("actions", {agent: env.action_space(agent) for agent in agents})
+        seen = shared("observations", {agent: env.observation_space(agent) for agent in agents})
         own, info = obs[present[0]], cast(ByAgent, infos).get(present[0], {})
         has_own_mask = isinstance(own, Mapping) and MASK_KEY in own
         added: dict[str, gymnasium.Space] = {}
@@ -122,27 +125,7 @@ def adapt_team(env: Any, make: Callable[[], Any] | None, params: Values, label: 
         return HostTeam(label, env, make, params)
 
 
-def is_central(settings: ObservationSettings) -> bool:
-    return _has_world_state(settings.critic_keys)
-
-
-def _has_world_state(names: Sequence[str] | Values) -> bool:
-    return any(name.partition(".")[0] == WORLD_STATE for name in names)
-
-
 def _state_of(env: ParallelEnv) -> PyTree:
     """None if it has none. The base class has a `state` that only raises."""
     with calling("state"), contextlib.suppress(NotImplementedError):
         return env.state()
-
-
-def _same_for_all(label: str, what: str, by_agent: Mapping[object, gymnasium.Space]) -> gymnasium.Space:
-    (first, usual), *others = by_agent.items()
-    for agent, own in others:
-        if own != usual:
-            raise InputError(
-                f"the agents of {label} share one policy, and so need the same spaces; but the {what} of "
-                f"{first} are {usual}, and those of {agent} are {own}. Pad them to one size, as SuperSuit's "
-                "pad_observations_v0 and pad_action_space_v0 do, and set agent_id"
-            )
-    return usual

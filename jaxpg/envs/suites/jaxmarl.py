@@ -16,7 +16,7 @@ from jaxpg.envs.base import Environment, Team, Transition, Varied
 from jaxpg.envs.effects import unread
 from jaxpg.envs.params import LIMIT, checked_params
 from jaxpg.envs.suites.gymnax.core import with_attributes
-from jaxpg.envs.wrappers.seats import OBSERVATION, WORLD_STATE
+from jaxpg.envs.wrappers.seats import OBSERVATION, WORLD_STATE, same_for_all
 from jaxpg.errors import InputError, unknown
 from jaxpg.spaces.base import ActionSpace
 from jaxpg.spaces.box import Box
@@ -53,12 +53,12 @@ class JaxMARLTeam(Team):
             raise InputError(
                 f"{label} has no step_env, and its step hides how episodes end by resetting them"
             )
-        self.action_space = _same_for_all(
+        self.action_space = same_for_all(
             label, "actions", {agent: _converted(env.action_space(agent), label) for agent in env.agents}
         )
         obs, native = jax.eval_shape(env.reset, jax.random.key(0))
         shapes = {agent: jax.tree.map(lambda like: like.shape, obs[agent]) for agent in env.agents}
-        _same_for_all(label, "observations", shapes)
+        same_for_all(label, "observations", shapes)
         self._legal_actions = None if isinstance(self.action_space, Box) else _legal_actions_of(env, native)
         actions = dict.fromkeys(env.agents, self.action_space.zero())
         info = jax.eval_shape(env.step_env, jax.random.key(0), native, actions)[4]
@@ -153,17 +153,6 @@ def _legal_actions_of(env: MultiAgentEnv, native: EnvState) -> Callable[[EnvStat
     except NotImplementedError:
         return None
     return method
-
-
-def _same_for_all(label: str, what: str, by_agent: Mapping[str, Tree]) -> Tree:
-    (first, usual), *others = by_agent.items()
-    for agent, own in others:
-        if own != usual:
-            raise InputError(
-                f"the agents of {label} share one policy, and so need the same spaces; "
-                f"but the {what} of {first} are {usual}, and those of {agent} are {own}"
-            )
-    return usual
 
 
 def _converted(space: spaces.Space, label: str) -> ActionSpace:

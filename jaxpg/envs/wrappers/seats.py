@@ -3,7 +3,7 @@
 These wrappers are the innermost, so the others see an episode that ends once, for everyone.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxpg.envs.base import PLAYERS, Environment, Game, Team, Transition, Varied
+from jaxpg.envs.settings import ObservationSettings
 from jaxpg.envs.wrappers.base import Wrapped, Wrapper, unwrapped_env
 from jaxpg.errors import InputError
 from jaxpg.spaces.observations import flatten_observation, is_mask
@@ -29,6 +30,27 @@ def seated(env: Environment, agent_id: bool = False, world_state: bool = False) 
     if isinstance(core, Team):
         return Living(env, core, agent_id, world_state)
     return Turns(env, core, agent_id) if isinstance(core, Game) else env
+
+
+def is_central(settings: ObservationSettings) -> bool:
+    """Whether a team's critic sees the world's state."""
+    return has_world_state(settings.critic_keys)
+
+
+def has_world_state(names: Iterable[str]) -> bool:
+    return any(name.partition(".")[0] == WORLD_STATE for name in names)
+
+
+def same_for_all(label: str, what: str, by_agent: Mapping[Any, Tree], advice: str = "") -> Tree:
+    """The one value of `by_agent`. If its agents differ in `what`, the error ends in `advice`."""
+    (first, usual), *others = by_agent.items()
+    for agent, own in others:
+        if own != usual:
+            raise InputError(
+                f"the agents of {label} share one policy, and so need the same spaces; "
+                f"but the {what} of {first} are {usual}, and those of {agent} are {own}{advice}"
+            )
+    return usual
 
 
 def seats_in(state: Wrapped) -> PyTree:
@@ -84,7 +106,7 @@ class Living(Wrapper):
         if not (self._agent_id or self._world_state):
             return obs
         own, agents, added = _by_name(obs), self._team.num_agents, {}
-        if self._world_state and not any(name.partition(".")[0] == WORLD_STATE for name in own):
+        if self._world_state and not has_world_state(own):
             world = self._team.world_state(state)
             if world is None:
                 world = {name: entry.ravel() for name, entry in own.items() if not is_mask(name)}
