@@ -29,6 +29,7 @@ from jaxpg.math.counter import StepCount
 from jaxpg.math.keys import as_key, numbered_keys
 from jaxpg.math.moments import Moments
 from jaxpg.math.returns import discounted_returns
+from jaxpg.math.trees import flatten_batch, unflatten_batch
 from jaxpg.math.trust_region import backtrack
 from jaxpg.networks.agent import ObsMoments
 from jaxpg.networks.base import Outputs
@@ -124,10 +125,9 @@ class Iteration:
                 "this algorithm asks the network about single observations, so it cannot have memory"
             )
         batch = self._batch_shape(obs)
-        rows = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[len(batch) :]), obs)
-        starts = jnp.zeros(batch, bool).ravel()
+        rows, starts = flatten_batch((obs, jnp.zeros(batch, bool)), batch)
         outputs = agent.step_outputs(params, self._obs_moments, (), rows, starts)[1]
-        return jax.tree.map(lambda leaf: leaf.reshape((*batch, *leaf.shape[1:])), outputs)
+        return unflatten_batch(outputs, batch)
 
     def features(self, obs: Observation | None = None) -> Array:
         """Raw `obs[...]` for a network of your own: normalised, one-hot and flat, `[..., F]`.

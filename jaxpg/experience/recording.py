@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxpg.envs.host.episodes import Episodes
 from jaxpg.envs.host.pool import EnvFailure
+from jaxpg.envs.traces import as_rows
 from jaxpg.envs.vector import Outcome
 from jaxpg.errors import InputError
 from jaxpg.types import Action, Observation, PyTree, Tree
@@ -64,7 +65,7 @@ def record_play(
         _stacked(starts, room + 1),
         _stacked(steps, room),
     )
-    obs, final_obs = jax.tree.map(lambda leaf: leaf.reshape(*leaf.shape[:2], -1), (obs, outcome.final_obs))
+    obs, final_obs = as_rows((obs, outcome.final_obs), 2)
     fields: PyTree = time, chosen, outcome._replace(final_obs=final_obs), idle, seats, final_seats
     record = Record(obs, *fields)
     return record if episodes.task.host.resets_in_next_step else record._replace(idle=None)

@@ -1,5 +1,7 @@
 """Trees of arrays whose leaves share their first axes."""
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -26,6 +28,15 @@ def at(tree: Tree, index: object) -> Tree:
 def merged(tree: Tree, axis: int = 0) -> Tree:
     """Every leaf with `axis` and the one after it as one."""
     return jax.tree.map(lambda leaf: lax.collapse(leaf, axis, axis + 2), tree)
+
+
+def flatten_batch(tree: Tree, batch: tuple[int, ...]) -> Tree:
+    """Every leaf with its `batch` axes as one, even where there are none."""
+    return jax.tree.map(lambda leaf: leaf.reshape(math.prod(batch), *leaf.shape[len(batch) :]), tree)
+
+
+def unflatten_batch(tree: Tree, batch: tuple[int, ...]) -> Tree:
+    return jax.tree.map(lambda leaf: leaf.reshape((*batch, *leaf.shape[1:])), tree)
 
 
 def take(tree: Tree, indices: Array) -> Tree:

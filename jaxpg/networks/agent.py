@@ -17,6 +17,7 @@ from jaxpg.backends.tuning import Tuning
 from jaxpg.errors import InputError
 from jaxpg.math.distributions import Distribution, mask_logits
 from jaxpg.math.moments import Moments
+from jaxpg.math.trees import at
 from jaxpg.networks.actor_critic import actor_critic, check_critic_keys
 from jaxpg.networks.base import (
     Arrangement,
@@ -133,9 +134,9 @@ class Agent:
         self, params: Params, moments: ObsMoments, carry: Carry, obs: Observation, episode_start: Array
     ) -> tuple[Carry, Outputs]:
         """`outputs` for one step, `obs[B]`."""
-        obs, episode_start = jax.tree.map(lambda leaf: leaf[None], (obs, episode_start))
+        obs, episode_start = at((obs, episode_start), None)
         carry, outputs = self.outputs(params, moments, carry, obs, episode_start)
-        return carry, jax.tree.map(lambda leaf: leaf[0], outputs)
+        return carry, at(outputs, 0)
 
     def environment_action(self, sample: Action) -> Action:
         return self.action_space.to_environment(sample, self.squashes)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpg.backends.elementwise import FEW_TERMS
+from jaxpg.math.trees import at
 from jaxpg.networks.actor_critic import Torso, as_network_output, image_entries, sizes_of
 from jaxpg.networks.base import Head, NetworkOutput, heads_by_torso
 from jaxpg.networks.settings import NetworkSettings
@@ -99,9 +100,7 @@ class JointActorCritic:
 
         memory = self._stack(carry) if carry else None
         if len(self._layers) == 1:
-            memories, columns = jax.tree.map(
-                lambda leaf: leaf[None], torso_and_head(params.torso, params.head, memory, obs)
-            )
+            memories, columns = at(torso_and_head(params.torso, params.head, memory, obs), None)
         else:
             # A narrow observation is stacked too, or the first layer's result would need transposing.
             narrow = sum(leaf[0, 0].size for leaf in jax.tree.leaves(obs)) <= FEW_TERMS

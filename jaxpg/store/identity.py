@@ -19,6 +19,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxpg.math.keys import is_key
 from jaxpg.store.modules import is_own_module
 
 _CALLED_IN_PLAY = ("reset", "step", "seed", "render", "close", "spec")
@@ -57,7 +58,7 @@ def _name(part: Any) -> str:
 
 def _contents(value: object) -> Sequence[object]:
     """What makes `value` what it is. A library's classes and functions count by their names."""
-    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+    if isinstance(value, jax.Array) and is_key(value):
         return [jax.random.key_data(value)]
     if isinstance(value, np.ndarray | np.generic | jax.Array):
         array = np.asarray(value)

@@ -19,10 +19,11 @@ from jaxpg.envs.wrappers.frames import Frames, frames_of
 from jaxpg.envs.wrappers.previous import ACTION, REWARD, Previous, previous_of
 from jaxpg.errors import InputError
 from jaxpg.math.distributions import Distribution
+from jaxpg.math.trees import flatten_batch, unflatten_batch
 from jaxpg.networks.actor_critic import actor_entries
 from jaxpg.networks.agent import Agent, ObsMoments
 from jaxpg.spaces.observations import Field, ObservationSpec, entries
-from jaxpg.types import Action, Carry, Observation, Params, PyTree, Tree
+from jaxpg.types import Action, Carry, Observation, Params, PyTree
 
 
 class FrameCarry(NamedTuple):
@@ -191,8 +192,12 @@ class Policy:
     def _as_taken(self, action: Action, batch: tuple[int, ...]) -> Action:
         if self._action_form is None or isinstance(jax.tree.leaves(action)[0], jax.core.Tracer):
             return action
-        rows = _as_rows(jax.device_get(action), batch)
-        return _from_rows(self._action_form.batch(rows), batch) if batch else self._action_form.each(rows)[0]
+        rows = flatten_batch(jax.device_get(action), batch)
+        return (
+            unflatten_batch(self._action_form.batch(rows), batch)
+            if batch
+            else self._action_form.each(rows)[0]
+        )
 
     def _refuse_memory(self) -> None:
         if self.recurrent:
@@ -292,13 +297,13 @@ def _step(
 ) -> tuple[Carry, Action]:
     obs = _complete(agent, seen, episode_start.shape)
     carry, (policy, *_) = agent.step_outputs(
-        params, moments, *_as_rows((carry, obs, episode_start), episode_start.shape)
+        params, moments, *flatten_batch((carry, obs, episode_start), episode_start.shape)
     )
     if isinstance(key, Noise):
         chosen = policy.from_noise(key.values)
     else:
         chosen = policy.mode() if key is None else policy.sample(key)
-    return _from_rows((carry, agent.environment_action(chosen)), episode_start.shape)
+    return unflatten_batch((carry, agent.environment_action(chosen)), episode_start.shape)
 
 
 @partial(jax.jit, static_argnames=("agent", "batch"))
@@ -306,14 +311,7 @@ def _distribution(
     agent: Agent, params: Params, moments: ObsMoments, seen: dict[str, Array], batch: tuple[int, ...]
 ) -> Distribution:
     obs = _complete(agent, seen, batch)
-    _, (policy, *_) = agent.step_outputs(params, moments, (), *_as_rows((obs, jnp.zeros(batch, bool)), batch))
-    return _from_rows(policy, batch)
-
-
-def _as_rows(tree: Tree, batch: tuple[int, ...]) -> Tree:
-    """With the `batch` axes as one, which is what an agent takes."""
-    return jax.tree.map(lambda leaf: leaf.reshape(math.prod(batch), *leaf.shape[len(batch) :]), tree)
-
-
-def _from_rows(tree: Tree, batch: tuple[int, ...]) -> Tree:
-    return jax.tree.map(lambda leaf: leaf.reshape((*batch, *leaf.shape[1:])), tree)
+    _, (policy, *_) = agent.step_outputs(
+        params, moments, (), *flatten_batch((obs, jnp.zeros(batch, bool)), batch)
+    )
+    return unflatten_batch(policy, batch)

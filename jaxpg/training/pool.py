@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxpg.config.settings import Config
+from jaxpg.math.trees import at
 from jaxpg.networks.agent import ObsMoments
 from jaxpg.types import Params
 
@@ -47,4 +48,4 @@ class Pool(NamedTuple):
 
     def draw(self, key: Array) -> tuple[Params, ObsMoments]:
         place = jax.random.randint(key, (), 0, self.filled)
-        return jax.tree.map(lambda leaf: leaf[place], (self.params, self.obs_moments))
+        return at((self.params, self.obs_moments), place)
