@@ -17,8 +17,16 @@ from jaxpg.envs.host.values import ActionForm
 from jaxpg.envs.overflow import OVERFLOW, bounded_in, overflow_in
 from jaxpg.envs.params import check_names, draw_params
 from jaxpg.envs.traces import storage_dtypes, work_of
-from jaxpg.envs.wrappers.base import Wrapper, agent_axis, arrays_in, reward_shape, some_action, unwrapped_env
-from jaxpg.errors import InputError, describe
+from jaxpg.envs.wrappers.base import (
+    Wrapper,
+    agent_axis,
+    arrays_in,
+    reward_shape,
+    some_action,
+    untraceable,
+    unwrapped_env,
+)
+from jaxpg.errors import InputError
 from jaxpg.kinds import Spread
 from jaxpg.math.keys import is_key, numbered_keys
 from jaxpg.math.trees import where_each
@@ -129,9 +137,7 @@ class VectorEnv:
         except InputError:
             raise
         except Exception as error:
-            raise InputError(
-                f"the environment cannot be traced: {describe(error)}\n`jaxpg check-env` says more"
-            ) from error
+            raise untraceable(error) from error
         self.obs_spec = self._observation_spec()
         self.on_warp = bool(bounded_in(self.start_shapes.state))
         self.one_device_because = self.one_device_because or unwrapped_env(env).one_device_because

@@ -1,7 +1,7 @@
 """What the wrappers of a task share."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,10 @@ import numpy as np
 from jax import Array
 
 from jaxpg.envs.base import PLAYERS, Environment, Game, Team
+from jaxpg.errors import InputError, describe
 from jaxpg.types import Action, EnvState, PyTree
+
+Sought = TypeVar("Sought", bound="Wrapper")
 
 
 class Wrapped(NamedTuple):
@@ -38,6 +41,13 @@ def unwrapped_env(env: Environment) -> Environment:
     return unwrapped_env(env.inner) if isinstance(env, Wrapper) else env
 
 
+def wrapper_in(env: Environment, kind: type[Sought]) -> Sought | None:
+    """The outermost wrapper of that `kind`, if `env` has one."""
+    if isinstance(env, kind):
+        return env
+    return wrapper_in(env.inner, kind) if isinstance(env, Wrapper) else None
+
+
 def unwrapped_state(state: EnvState) -> EnvState:
     return unwrapped_state(state.inner) if isinstance(state, Wrapped) else state
 
@@ -64,6 +74,11 @@ def some_action(env: Environment) -> Action:
     return jax.tree.map(
         lambda leaf: jnp.broadcast_to(leaf, (*agent_axis(env), *leaf.shape)), env.action_space.zero()
     )
+
+
+def untraceable(error: Exception) -> InputError:
+    """The refusal of an environment whose trace raised `error`."""
+    return InputError(f"the environment cannot be traced: {describe(error)}\n`jaxpg check-env` says more")
 
 
 def arrays_in(info: PyTree) -> dict[str, Array]:

@@ -15,7 +15,7 @@ from jax import Array
 
 from jaxpg.envs.base import Environment, Transition, Varied
 from jaxpg.envs.vector import VectorEnv
-from jaxpg.envs.wrappers.base import Wrapped, Wrapper
+from jaxpg.envs.wrappers.base import Wrapped, Wrapper, wrapper_in
 from jaxpg.errors import InputError
 from jaxpg.spaces.observations import MASK_KEY, Field, ObservationSpec, entries, flat_names, is_mask
 from jaxpg.types import Action, EnvState, Observation, PyTree
@@ -122,10 +122,7 @@ class _Dtypes(NamedTuple):
 
 def frames_of(vector: VectorEnv) -> Frames | None:
     """How the task stacks its observations; None if it does not."""
-    env = vector.env
-    while isinstance(env, Wrapper) and not isinstance(env, Stacked):
-        env = env.inner
-    if not isinstance(env, Stacked):
+    if (env := wrapper_in(vector.env, Stacked)) is None:
         return None
     spec = jax.tree.map(  # a varied parameter may have widened an entry
         lambda frame, stack: dataclasses.replace(frame, dtype=stack.dtype), env.frames.spec, vector.obs_spec

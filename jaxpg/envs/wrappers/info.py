@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 
 from jaxpg.envs.base import Environment, Transition, Varied
 from jaxpg.envs.settings import INFO_PREFIX, STEP_PREFIX
-from jaxpg.envs.wrappers.base import Wrapped, Wrapper, arrays_in, some_action
-from jaxpg.errors import InputError, describe
+from jaxpg.envs.wrappers.base import Wrapped, Wrapper, arrays_in, some_action, untraceable
+from jaxpg.errors import InputError
 from jaxpg.types import Action, EnvState, PyTree
 
 
@@ -97,9 +97,7 @@ def info_shapes(env: Environment) -> dict[str, jax.ShapeDtypeStruct]:
     try:
         return jax.eval_shape(first_info, jax.random.key(0))
     except Exception as error:
-        raise InputError(
-            f"the environment cannot be traced: {describe(error)}\n`jaxpg check-env` says more"
-        ) from error
+        raise untraceable(error) from error
 
 
 def loggable_names(env: Environment) -> list[str]:

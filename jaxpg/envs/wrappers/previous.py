@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxpg.envs.base import Environment, Transition, Varied
 from jaxpg.envs.vector import VectorEnv
-from jaxpg.envs.wrappers.base import Wrapper
+from jaxpg.envs.wrappers.base import Wrapper, wrapper_in
 from jaxpg.errors import InputError
 from jaxpg.spaces.base import ActionSpace
 from jaxpg.spaces.observations import ObservationSpec, entries, flat_names
@@ -64,7 +64,5 @@ class WithPrevious(Wrapper):
 
 def previous_of(vector: VectorEnv) -> Previous | None:
     """What the task adds to its observations; None if nothing."""
-    env = vector.env
-    while isinstance(env, Wrapper) and not isinstance(env, WithPrevious):
-        env = env.inner
-    return env.previous if isinstance(env, WithPrevious) else None
+    env = wrapper_in(vector.env, WithPrevious)
+    return None if env is None else env.previous
