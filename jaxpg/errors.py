@@ -50,6 +50,10 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} '{name}'{choices}")
 
 
+def how_to_install(extra: str) -> str:
+    return f'in a clone of jaxpg, run: pip install ".[{extra}]"'
+
+
 def describe(error: BaseException) -> str:
     """Someone else's exception in one line, with the innermost line of the user's code that led to it.
 

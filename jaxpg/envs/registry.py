@@ -21,7 +21,7 @@ from jaxpg.envs.suites.robots.headless import import_mujoco
 from jaxpg.envs.suites.robots.randomizer import OPTION, split_options
 from jaxpg.envs.suites.robots.unwrapping import suite_of
 from jaxpg.envs.wrappers.parameters import WithParams
-from jaxpg.errors import InputError, describe, unknown
+from jaxpg.errors import InputError, describe, how_to_install, unknown
 from jaxpg.spaces.base import ActionSpace
 from jaxpg.types import Values
 
@@ -109,8 +109,7 @@ def load_suite(suite: str) -> ModuleType:
         return importlib.import_module(f"jaxpg.envs.suites.{suite}")
     except ModuleNotFoundError as error:
         raise InputError(
-            f"{suite} is not installed (no module {error.name}); "
-            f'in a clone of jaxpg, run: pip install ".[{suite}]"'
+            f"{suite} is not installed (no module {error.name}); {how_to_install(suite)}"
         ) from error
 
 
@@ -133,7 +132,7 @@ def import_module(name: str) -> ModuleType:
         return importlib.import_module(name)
     except Exception as error:
         is_extra = isinstance(error, ModuleNotFoundError) and error.name in ("pettingzoo", "mpe2")
-        advice = '; in a clone of jaxpg, run: pip install ".[pettingzoo]"' * is_extra
+        advice = f"; {how_to_install('pettingzoo')}" * is_extra
         raise InputError(f"cannot import module '{name}': {describe(error)}{advice}") from error
     finally:
         if is_here:

@@ -5,7 +5,7 @@ import logging
 import os
 from pathlib import Path
 
-from jaxpg.errors import InputError, unknown
+from jaxpg.errors import InputError, how_to_install, unknown
 from jaxpg.exporting.onnx_model import to_onnx, uses_bfloat16
 from jaxpg.exporting.portable import to_jax
 from jaxpg.networks.custom import NetworkSource
@@ -88,5 +88,5 @@ def _choose_format(out: Path, format: str | None) -> str:
     if named and format != named:
         raise InputError(f"{out} is named as an ONNX model, but the format is {format}")
     if format == "onnx" and importlib.util.find_spec("jax2onnx") is None:
-        raise InputError('ONNX export is not installed; in a clone of jaxpg, run: pip install ".[onnx]"')
+        raise InputError(f"ONNX export is not installed; {how_to_install('onnx')}")
     return format

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 
 from PIL import Image, ImageOps
 
-from jaxpg.errors import InputError
+from jaxpg.errors import InputError, how_to_install
 from jaxpg.store.output import check_suffix
 
 FINAL_PAUSE_MS = 1000
@@ -34,8 +34,7 @@ def format_of(out: str | os.PathLike[str]) -> Format:
         import av  # noqa: F401
     except ImportError as error:
         raise InputError(
-            f'writing {Path(out).name} needs PyAV; in a clone of jaxpg, run: pip install ".[video]", '
-            "or write a .gif"
+            f"writing {Path(out).name} needs PyAV; {how_to_install('video')}, or write a .gif"
         ) from error
     return Format(_write_mp4, 60)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 from jaxpg.config.settings import Config
-from jaxpg.errors import InputError, describe
+from jaxpg.errors import InputError, describe, how_to_install
 from jaxpg.process.hosts import is_primary
 from jaxpg.store.checkpoints import Checkpoint, CheckpointWriter
 from jaxpg.store.folder import RunFolder, Summary
@@ -27,7 +27,7 @@ class Tracker(Protocol):
 
 def check_trackers(config: Config) -> None:
     if config.wandb and not any(importlib.metadata.distributions(name="wandb")):
-        raise InputError('wandb is not installed; in a clone of jaxpg, run: pip install ".[wandb]"')
+        raise InputError(f"wandb is not installed; {how_to_install('wandb')}")
 
 
 class Records:

@@ -13,7 +13,7 @@ from jaxpg.envs.host.wrappers import build, wrapper_named
 from jaxpg.envs.params import LIMIT, checked_params
 from jaxpg.envs.registry import import_module
 from jaxpg.envs.suites.robots.headless import import_mujoco
-from jaxpg.errors import InputError, describe, unknown
+from jaxpg.errors import InputError, describe, how_to_install, unknown
 from jaxpg.types import Values
 
 WRAPPERS = "wrappers"
@@ -73,6 +73,5 @@ def _listed(names: object) -> list[type]:
 def _not_installed(label: str, namespace: str | None, error: Exception) -> InputError:
     extra = "atari" if namespace == "ALE" or "atari" in str(error) else "gym"
     return InputError(
-        f"{label} needs a package that is missing ({describe(error)});\n"
-        f'in a clone of jaxpg, run: pip install ".[{extra}]"'
+        f"{label} needs a package that is missing ({describe(error)});\n{how_to_install(extra)}"
     )
