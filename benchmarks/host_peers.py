@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from benchmarks.peers import sb3_ppo
 from benchmarks.workloads import Workload
 
 _LIBRARIES = {"sb3": "stable_baselines3", "sbx": "sbx"}
@@ -30,24 +31,11 @@ def _learning(name: str, workload: Workload) -> Callable[[], float]:
 
     def rate() -> float:
         env = make_vec_env(workload.env.removeprefix("gym/"), workload.num_envs)
-        model = _sac(env, workload) if name == "sbx-sac" else _ppo(_LIBRARIES[name], env, workload)
+        model = _sac(env, workload) if name == "sbx-sac" else sb3_ppo(_LIBRARIES[name], env, workload)
         model.learn(workload.steps, callback=(clock := Clock()))
         return (workload.steps - 2 * workload.batch_size) / (time.perf_counter() - clock.rollout_starts[2])
 
     return rate
-
-
-def _ppo(library: str, env: Any, workload: Workload) -> Any:
-    return importlib.import_module(library).PPO(
-        "MlpPolicy",  # separate 2×64 tanh networks
-        env,
-        n_steps=workload.rollout_length,
-        batch_size=workload.batch_size // workload.minibatches,
-        n_epochs=workload.epochs,
-        learning_rate=workload.learning_rate,
-        ent_coef=0.01,
-        device="cpu",
-    )
 
 
 def _sac(env: Any, workload: Workload) -> Any:

@@ -69,13 +69,11 @@ def _plain(workload: Workload) -> Callable[[], Any]:
     return lambda: jax.block_until_ready(compiled(state, key))
 
 
-def _sb3(workload: Workload) -> Callable[[], Any]:
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.env_util import make_vec_env
-
-    model = PPO(
+def sb3_ppo(library: str, env: Any, workload: Workload) -> Any:
+    """The PPO of a `library` with Stable-Baselines3's interface, at the workload's settings."""
+    return importlib.import_module(library).PPO(
         "MlpPolicy",  # separate 2×64 tanh networks
-        make_vec_env(workload.env, workload.num_envs),
+        env,
         n_steps=workload.rollout_length,
         batch_size=workload.batch_size // workload.minibatches,
         n_epochs=workload.epochs,
@@ -83,6 +81,12 @@ def _sb3(workload: Workload) -> Callable[[], Any]:
         ent_coef=0.01,
         device="cpu",
     )
+
+
+def _sb3(workload: Workload) -> Callable[[], Any]:
+    from stable_baselines3.common.env_util import make_vec_env
+
+    model = sb3_ppo("stable_baselines3", make_vec_env(workload.env, workload.num_envs), workload)
     return lambda: model.learn(workload.steps, reset_num_timesteps=False)
 
 
