@@ -147,8 +147,8 @@ ONLY = {
     "ValueBins": "empty after scaled mean cross_entropy",
     "RolloutState": "obs env_state carry close",
     "Box": "between squash",
-    "ActionSpace": "segments distribution to_environment from_uniform zero from_environment nearest policy_size continuous_size "
-    "random",
+    "ActionSpace": "segments distribution to_environment from_uniform zero from_environment "
+    "nearest policy_size continuous_size random",
     **dict.fromkeys(("A2C", "REINFORCE", "TRPO", "SAC", "REPPO", "SHAC", "Discrete", "MultiDiscrete"), ""),
 }
 """The public members of the classes that have many others. Any other class shows all that it documents."""
