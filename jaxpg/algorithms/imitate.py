@@ -72,6 +72,8 @@ class Imitate(Algorithm):
         samples = self.action_space.from_environment(
             labelled.action, self.settings["action_bounds"] == "tanh"
         )
+        # A teacher may give NaN for a dead agent. That step does not count, but 0 · NaN is no gradient of 0.
+        samples = jax.tree.map(lambda leaf: jnp.where(jnp.isfinite(leaf), leaf, 0), samples)
         zeros = jnp.zeros_like(rollout.reward)
         extras = {BAD_LABELS: self._is_bad(labelled)}
         return state._replace(lessons=PerEnv(kept)), Batch(

@@ -127,10 +127,17 @@ class LagrangianPPO(PPO):
         sums = jax.vmap(running_returns, (None, None, 0, 1), 2)(
             cost, rollout.episode_start, discounts, before.sums.value
         )
+        if (agents := now.num_columns // now.num_envs) > 1:  # one who joins late takes on the cost so far
+            acting = rollout.counts.reshape(len(cost), now.num_envs, agents).argmax(-1, keepdims=True)
+            of_team = jnp.take_along_axis(cost.reshape(len(cost), now.num_envs, agents), acting, -1)
+            whole = running_returns(
+                of_team[..., 0].repeat(agents, 1), rollout.time == 0, 1.0, before.sums.value[:, 0]
+            )
+            sums = sums.at[..., 0].set(whole)
         # A team's episode costs what its last agents have seen.
         ended = (rollout.terminated | rollout.truncated) & rollout.counts
         goes_on = (rollout.counts & ~ended).reshape(len(cost), now.num_envs, -1).any(-1)
-        ended &= ~jnp.repeat(goes_on, now.num_columns // now.num_envs, 1)
+        ended &= ~jnp.repeat(goes_on, agents, 1)
         ends = ended[..., None] & (self._is_greedy(now)[:, None] == jnp.array([False, True]))
         total, count = now.sum_over_devices(
             ((ends * sums[..., :1]).sum((0, 1)), ends.sum((0, 1), jnp.float32))

@@ -1,7 +1,9 @@
 """Reading recorded episodes from an .npz file, as the agent would have seen them."""
 
+import contextlib
+import math
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -34,36 +36,46 @@ class Demonstrations(NamedTuple):
 def read_demonstrations(config: Config, task: VectorEnv, agent: Agent) -> Demonstrations:
     """Raises `InputError`, with the array and the row, for what the task could not have given."""
     try:
-        with zipfile.ZipFile(config.demonstrations) as archive:
-            read = ("obs", "action")
-            size = sum(entry.file_size for entry in archive.infolist() if entry.filename.startswith(read))
-        if size * config.frame_stack > MOST_BYTES:
-            raise InputError(
-                f"it needs {size * config.frame_stack / 2**30:.1f} GiB, past the limit of 1; cut it"
-            )
-        with np.load(config.demonstrations) as file:
-            return _checked(_Arrays(file, task.agent_axis), config, task, agent)
+        with _reading("it as an .npz file"):
+            archive = zipfile.ZipFile(config.demonstrations)
+        with archive:
+            return _checked(_Arrays(archive, task), config, task, agent)
     except InputError as error:
         raise InputError(f"demonstrations {config.demonstrations}: {error}") from error
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise InputError(
-            f"cannot read demonstrations {config.demonstrations} as an .npz file: {describe(error)}"
-        ) from error
+
+
+@contextlib.contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # zipfile, each decompressor and NumPy's parser have kinds of their own
+        raise InputError(f"cannot read {what}: {describe(error)}") from error
 
 
 class _Arrays:
     """The file's arrays, each checked as it is read. Entries may follow a slash, in place of a dot."""
 
-    def __init__(self, file: Mapping[str, np.ndarray], agent_axis: tuple[int, ...]) -> None:
-        self._file, self._agent_axis, self.rows = file, agent_axis, 0
-        self.names = {name.replace("/", "."): name for name in file}
+    def __init__(self, archive: zipfile.ZipFile, task: VectorEnv) -> None:
+        self._archive, self._agent_axis, self.rows = archive, task.agent_axis, 0
+        self.names = {
+            entry.filename.removesuffix(".npy").replace("/", "."): entry for entry in archive.infolist()
+        }
+        # What is kept has the task's dtypes, its frames and the critic's entries, whatever the file has.
+        kept = jax.tree.leaves((task.obs_spec, task.env.action_space.zero()))
+        self._row_bytes = sum(
+            math.prod((*task.agent_axis, *each.shape)) * np.dtype(each.dtype).itemsize for each in kept
+        )
 
     def read(
         self, name: str, shape: tuple[int, ...], dtype: object, of_each_agent: bool = True
     ) -> np.ndarray:
-        if name not in self.names:
+        if (entry := self.names.get(name.replace("/", "."))) is None:
             raise InputError(f"it lacks the array {name}; it has {', '.join(self.names) or 'none'}")
-        array, shape = self._file[self.names[name]], (*self._agent_axis, *shape) if of_each_agent else shape
+        if entry.file_size > 2 * MOST_BYTES:  # float64 takes twice the room of what is kept
+            raise _too_large(entry.file_size)
+        with _reading(name), self._archive.open(entry) as file:
+            array = np.lib.format.read_array(file)
+        shape = (*self._agent_axis, *shape) if of_each_agent else shape
         if not (array.ndim and len(array)):
             raise InputError(f"{name} has no rows")
         self.rows = self.rows or len(array)
@@ -71,6 +83,8 @@ class _Arrays:
             raise InputError(
                 f"{name} has shape {array.shape}, and must have {(self.rows, *shape)}: a row for each step"
             )
+        if self.rows * self._row_bytes > MOST_BYTES:
+            raise _too_large(self.rows * self._row_bytes)
         if array.dtype.kind not in "biuf":
             raise InputError(f"{name} holds {array.dtype}, and must hold numbers")
         _refuse(~np.isfinite(array), name, array, "is NaN or infinite")
@@ -93,6 +107,10 @@ class _Arrays:
         return jax.tree.map_with_path(leaf, like)
 
 
+def _too_large(size: int) -> InputError:
+    return InputError(f"it needs {size / 2**30:.2f} GiB, past the limit of 1; cut it")
+
+
 def _refuse(wrong: PyTree, name: str, array: np.ndarray, fault: str) -> None:
     if len(rows := np.flatnonzero(wrong.reshape(len(wrong), -1).any(1))):
         shown = np.array2string(array[rows[0]], threshold=8, max_line_width=200)
@@ -109,6 +127,8 @@ def _checked(arrays: _Arrays, config: Config, task: VectorEnv, agent: Agent) -> 
         if task.agent_axis and "alive" in arrays.names
         else np.ones(batch, bool)
     )
+    if not alive.any():
+        raise InputError("alive is false in every row, so there is no step to learn from")
     for (name, given), allowed in zip(
         flat_names({"action": action}).items(), jax.tree.leaves(space.nearest(action)), strict=True
     ):
@@ -137,7 +157,9 @@ def _checked(arrays: _Arrays, config: Config, task: VectorEnv, agent: Agent) -> 
     order = np.lexsort((row, *seat, episode[row]))
     place = tuple(index[order] for index in (row, *seat))
     owner = np.stack([episode[place[0]], *place[1:]])
-    episode_start = np.append(True, (np.diff(owner) != 0).any(0))
+    # An agent that left and joins again starts afresh, as it does in a rollout.
+    was_away = np.diff(np.argsort(np.argsort(episode, kind="stable"))[place[0]]) != 1
+    episode_start = np.append(True, (np.diff(owner) != 0).any(0) | was_away)
     obs, action = at((obs, action), place)
     for name in previous.names if previous else ():
         obs[name] = np.roll(obs[name], 1, 0)

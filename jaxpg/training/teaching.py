@@ -12,6 +12,7 @@ from jaxpg.config.settings import Config
 from jaxpg.envs.registry import import_object
 from jaxpg.envs.vector import VectorEnv
 from jaxpg.envs.wrappers.base import is_game
+from jaxpg.envs.wrappers.seats import OBSERVATION
 from jaxpg.errors import InputError
 from jaxpg.experience.records import Rollout
 from jaxpg.math.trees import at, merged
@@ -78,7 +79,12 @@ def _from_policy(teacher: Policy, task: VectorEnv, action_repeat: int) -> Lesson
 
     def step(carry: Carry, seen: tuple[Observation, Array, Array]) -> tuple[Carry, Action]:
         obs, episode_start, key = seen
-        return teacher.step(carry, as_observed(task, obs), episode_start, key if samples else None)
+        obs = as_observed(task, obs)
+        if isinstance(obs, dict) and not isinstance(teacher.obs_spec, dict):
+            if OBSERVATION not in obs:  # its name where agent_id or the world's state joins it
+                raise InputError(f"it takes one array, but the observation has {', '.join(obs)}")
+            obs = obs[OBSERVATION]
+        return teacher.step(carry, obs, episode_start, key if samples else None)
 
     def label(
         key: Array, params: Params, carry: Carry, rollout: Rollout, now: Iteration
