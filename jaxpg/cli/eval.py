@@ -103,8 +103,9 @@ def run(args: argparse.Namespace) -> int:
     members = stage.config.num_members
     who = f"Member {member} of {members}: mean" if members > 1 else "Mean"
     how = ("sampled " if samples(player, args.sample) else "greedy ") if isinstance(player, Policy) else ""
+    cells = f" in each of {returns[..., 0].size} cells" if scores.axes else ""
     print(
-        f"{who} return {returns.mean():.5g} over {returns.size} {how}episodes "
+        f"{who} return {returns.mean():.5g} over {returns.shape[-1]} {how}episodes{cells} "
         f"(std {returns.std():.3g}, from {returns.min():.5g} to {returns.max():.5g})"
     )
     print(to_text(scores.cells()), end="")

@@ -40,13 +40,19 @@ class Variants(Table):
 def _nested(table: Values) -> dict[str, Value]:
     nested: dict[str, Value] = {}
     for key, value in table.items():
-        task, *path = str(key).split(".", 2)
-        if not path or path[0] not in _SETTINGS:
-            nested[key] = value
-        elif isinstance(variant := nested.get(task, {}), Mapping):
-            entry = {**variant.get(path[0], {}), path[1]: value} if path[1:] else value
-            nested[task] = {**variant, path[0]: entry}
+        path = str(key).split(".", 2)
+        if isinstance(value, Mapping) and path[1:] and path[1] not in _SETTINGS:
+            path = [str(key)]  # a name with a dot, to be refused as such
+        for part in reversed(path):
+            value = {part: value}
+        nested = _merged(nested, value)
     return nested
+
+
+def _merged(earlier: Value, later: Value) -> Value:
+    if not (isinstance(earlier, Mapping) and isinstance(later, Mapping)):
+        return later
+    return {**earlier, **{name: _merged(earlier.get(name), value) for name, value in later.items()}}
 
 
 def is_another_env(run: Values, variant: Values) -> bool:

@@ -22,12 +22,10 @@ def draw(
     maps = [(name, label) for name, by_label in estimates.items() for label in by_label]
     figure, panels = figures.panels(len(maps), (4.6, 3.8))
     for panel, (name, label) in zip(panels, maps, strict=True):
-        means = np.ma.masked_invalid(
-            [found.value for other, found in estimates[name].items() if other != difference]
-        )
-        scale = (
-            CenteredNorm() if label == difference else Normalize(*np.ma.filled([means.min(), means.max()], 0))
-        )
+        means = np.array([found.value for other, found in estimates[name].items() if other != difference])
+        scale = CenteredNorm() if label == difference else Normalize(0, 0)
+        if label != difference and np.isfinite(means).any():
+            scale.autoscale(means[np.isfinite(means)])
         _heat_map(panel, axes, estimates[name][label], scale, f"mean {name}", label)
     figures.legend(figure, {}, "a cell has its mean over the episodes ± half the width of its 95 % interval")
     return figure
@@ -55,12 +53,15 @@ def _heat_map(
     panel.figure.colorbar(image, ax=panel).set_label(name, parse_math=False)
     for ticks, values in zip((panel.yaxis, panel.xaxis), axes.values(), strict=True):
         places = range(0, len(values), 1 + (len(values) - 1) // _MOST_NUMBERED)
-        ticks.set_ticks(places, [f"{values[place]:g}" for place in places])
+        ticks.set_ticks(
+            places, [format(value, "g" if value % 1 else ".12g") for value in values[:: places.step]]
+        )
     panel.grid(False)
     rows, columns = axes
     figures.label(panel, columns, rows, title)
     for cell in np.ndindex(found.value.shape) if max(found.value.shape) <= _MOST_NUMBERED else ():
         margin = (found.high[cell] - found.low[cell]) / 2
-        is_dark = np.dot(image.to_rgba(found.value[cell])[:3], (0.3, 0.6, 0.1)) < 0.5
+        *colour, opacity = image.to_rgba(found.value[cell])
+        is_dark = opacity and np.dot(colour, (0.3, 0.6, 0.1)) < 0.5  # NaN leaves its cell blank
         words = f"{found.value[cell]:.3g}" + (f"\n±{margin:.2g}" if margin > 0 else "")
         panel.text(cell[1], cell[0], words, ha="center", va="center", size="small", c="w" if is_dark else "k")

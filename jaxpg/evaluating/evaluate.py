@@ -27,6 +27,7 @@ from jaxpg.evaluating.stage import Opponent, Stage, Subject, player_of, staged
 from jaxpg.kinds import Table, finite_number, text
 from jaxpg.math.keys import root_of
 from jaxpg.networks.custom import NetworkSource
+from jaxpg.store.folder import RunFolder
 from jaxpg.store.output import local_path
 from jaxpg.store.trust import check_others_trusted
 from jaxpg.training.arenas import Arena, Overrides
@@ -106,7 +107,8 @@ def evaluate(
     players = labelled(stage, path if policy is None else policy, player, against, network, algorithm)
     variant = {"env_params": env_params or {}, "env_ranges": env_ranges or {}}
     question = Question(episodes, seed, sample, task, variant, sweep, log_info, opponent, record)
-    scores = answer(stage, players, question, [out] if isinstance(out, str | os.PathLike) else out, metrics)
+    files = [out] if isinstance(out, str | os.PathLike) else out or ()
+    scores = answer(stage, players, question, files, metrics)
     results = scores.differences() if against is not None else next(iter(scores.by_policy.values()))
     results = {name: results[evaluated_name("metric", name, list(results))] for name in metrics} or results
     return results[metric] if isinstance(metric, str) else results
@@ -138,8 +140,11 @@ def answer(
     count = SETTINGS["eval_episodes"].kind("episodes", count)
     seed = stage.seed if question.seed is None else SETTINGS["seed"].kind("seed", question.seed)
     axes = _checked_axes(question.sweep or {}, count)
-    files = check_outputs(out, len(axes))
-    record = None if question.record is None else recording.checked_path(question.record)
+    files = check_outputs([text("out", file) for file in out], len(axes))
+    cloned = stage.config.demonstrations
+    record = (
+        None if question.record is None else recording.checked_path(text("record", question.record), cloned)
+    )
     if record and (axes or len(players) > 1):
         raise InputError(
             "record takes one policy on one task, so it cannot go with a sweep or a second policy"
@@ -149,9 +154,13 @@ def answer(
     log_info = SETTINGS["log_info"].kind("log_info", question.log_info or {})
     question = question._replace(episodes=count, seed=seed, log_info=log_info, record=record)
     cells, grid = _cells(stage, question, axes), [len(values) for values in axes.values()]
+    arenas = {label: _arenas(stage, player, question, cells) for label, player in players.items()}
     by_policy = {}
     for label, player in players.items():
-        played = _play(stage, player, question, cells, metrics)
+        played: dict[Hashable, dict[str, np.ndarray]] = {}
+        for arena in arenas[label]:
+            with contextlib.closing(arena.vector):
+                played |= _play(stage, player, question, arena, metrics)
         by_policy[label] = {
             EVAL_PREFIX + name: np.stack([played[cell][name] for cell in cells]).reshape(*grid, count)
             for name in played[next(iter(cells))]
@@ -212,50 +221,50 @@ def _cells(stage: Stage, question: Question, axes: Mapping[str, tuple[float, ...
     for name in axes.keys() & {*variant["env_params"], *variant["env_ranges"]}:
         raise InputError(f"{name} is swept, so it cannot be in env_params or env_ranges too")
     if question.task is not None:
-        if question.task not in stage.config.eval_tasks:
+        if text("task", question.task) not in stage.config.eval_tasks:
             raise unknown("task in eval_tasks:", question.task, stage.config.eval_tasks)
         held_out = stage.config.eval_tasks[question.task]
         if stage.run:
-            check_others_trusted(stage.run[0].path, stage.config.settings() | {"eval_tasks": {"": held_out}})
+            _check_trusted(stage.run[0], stage.config, held_out)
     return {
         point: overlaid(overlaid(held_out, variant), {"env_params": dict(zip(axes, point, strict=True))})
         for point in itertools.product(*axes.values())
     }
 
 
-def _play(
-    stage: Stage,
-    player: Policy | Rule,
-    question: Question,
-    cells: Mapping[Hashable, Values],
-    metrics: Sequence[str],
-) -> dict[Hashable, dict[str, np.ndarray]]:
-    """Each cell's results, `[episode]`."""
+def _check_trusted(folder: RunFolder, config: Config, held_out: Values) -> None:
+    """Only this task's code is imported, and an evaluation has no flag to vouch for it by."""
+    try:
+        check_others_trusted(folder.path, config.settings() | {"teacher": "", "eval_tasks": {"": held_out}})
+    except InputError as error:
+        refusal = str(error).rpartition("\nIf you trust it")[0]
+        raise InputError(f"{refusal}\nIf you trust it, {folder.resume_command} says how to name it") from None
+
+
+def _arenas(
+    stage: Stage, player: Policy | Rule, question: Question, cells: Mapping[Hashable, Values]
+) -> list[Arena[Hashable]]:
     repeat = player.action_repeat if isinstance(player, Policy) else stage.config.action_repeat
     logged = stage.config.log_info | dict(question.log_info or {})
-    arenas = stage.arenas(
+    return stage.arenas(
         player,
         cells,
         question.log_info,
         lambda env: recording.kept_info(env, logged, repeat) if question.record else {},
     )
-    played: dict[Hashable, dict[str, np.ndarray]] = {}
-    for arena in arenas:
-        with contextlib.closing(arena.vector):
-            played |= _play_arena(stage, player, question, arena, metrics)
-    return played
 
 
-def _play_arena(
+def _play(
     stage: Stage, player: Policy | Rule, question: Question, arena: Arena[Hashable], metrics: Sequence[str]
 ) -> dict[Hashable, dict[str, np.ndarray]]:
+    """Each cell's results, `[episode]`."""
     vector, count, tuning = arena.vector, question.episodes or 0, tuning_for(stage.config.backend)
     evaluator, contestant = stage.entrant(player, vector, question.sample, question.opponent, tuning)
     known = ["return", *vector.info_names, *result_names(evaluator.opponents.names)]
     for name in metrics:
         evaluated_name("metric", name, [EVAL_PREFIX + each for each in known])
-    at_once = recording.EPISODES_AT_ONCE if question.record else _EPISODES_AT_ONCE
-    width = vector.episodes_at_once(min(count, at_once), stage.config.num_envs)
+    at_once = min(count, recording.EPISODES_AT_ONCE if question.record else _EPISODES_AT_ONCE)
+    width = vector.episodes_at_once(at_once, min(at_once, stage.config.num_envs))
     numbers = np.arange(math.ceil(count / width) * width, dtype=np.int32).reshape(-1, width)
     deals = [stage.deal(_final_key(np.uint32(question.seed or 0)), each, each < count) for each in numbers]
 

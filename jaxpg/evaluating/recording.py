@@ -20,6 +20,7 @@ from jaxpg.envs.vector import VectorEnv
 from jaxpg.envs.wrappers.base import is_game
 from jaxpg.envs.wrappers.info import info_shapes, of_each_step, summaries_of
 from jaxpg.envs.wrappers.seats import seats_in
+from jaxpg.errors import InputError
 from jaxpg.spaces.observations import flat_names
 from jaxpg.store.output import check_links, check_suffix, streaming
 from jaxpg.training.evaluation import Contestant, Evaluator
@@ -29,16 +30,20 @@ EPISODES_AT_ONCE = 32
 """Only these are in memory."""
 
 
-def checked_path(out: str | os.PathLike[str]) -> Path:
+def checked_path(out: str | os.PathLike[str], demonstrations: str | None) -> Path:
     check_links(path := check_suffix(out, (".npz",)))
+    if demonstrations and os.path.exists(path) and os.path.realpath(path) == os.path.realpath(demonstrations):
+        raise InputError(f"{path} has the run's demonstrations, of which it keeps no copy; record to another")
     return path
 
 
 def kept_info(env: Environment, log_info: Mapping[str, str], action_repeat: int) -> dict[str, str]:
     """Every number in the info. Under a held action each adds up, unless it is logged as "last"."""
     names = info_names(env) if isinstance(env, HostEnvironment) else sorted(info_shapes(env))
-    late = [name for name in log_info if "*" not in name and isinstance(env, HostEnvironment)]
-    logged = summaries_of(log_info, names := list(dict.fromkeys([*names, *late])))
+    if isinstance(env, HostEnvironment):  # where an entry may come only with success
+        seen = {name.replace("-", "_") for name in names}
+        names += [name for name in log_info if "*" not in name and name.replace("-", "_") not in seen]
+    logged = summaries_of(log_info, names)
     usual = "sum" if action_repeat > 1 else "last"
     return {name: "last" if logged.get(name, usual) == "last" else "sum" for name in names}
 
@@ -46,7 +51,9 @@ def kept_info(env: Environment, log_info: Mapping[str, str], action_repeat: int)
 def record(
     out: Path, vector: VectorEnv, evaluator: Evaluator, contestant: Contestant, deals: Iterable[Deal]
 ) -> list[dict[str, jax.Array]]:
-    """Write the episodes of `deals` to `out`, and give the results of each. A game has one opponent."""
+    """Write the episodes of `deals` to `out`, and give the results of each."""
+    if len(opponents := evaluator.opponents.names) > 1:
+        raise InputError(f"record takes one opponent, but the run has {', '.join(opponents)}; give opponent")
     results, columns = [], dict[str, _Column]()
     with streaming(out) as file, contextlib.ExitStack() as spools:
         for deal in deals:
@@ -87,7 +94,8 @@ class _Column:
     """An array that grows in a file."""
 
     def __init__(self, spool: IO[bytes], like: np.ndarray) -> None:
-        self._spool, self._dtype, self._shape, self._length = spool, like.dtype, like.shape[1:], 0
+        self._spool, self._shape, self._length = spool, like.shape[1:], 0
+        self._dtype = np.dtype(np.float32) if like.dtype.kind == "V" else like.dtype  # .npy lacks bfloat16
 
     def append(self, rows: np.ndarray) -> None:
         self._spool.write(np.ascontiguousarray(rows, self._dtype).reshape(-1).view(np.uint8).data)

@@ -37,7 +37,7 @@ class Scores(NamedTuple):
         names = sorted(next(iter(columns.values())), key=lambda name: name != EVAL_RETURN)
         return {
             name.removeprefix(EVAL_PREFIX): {
-                label: Estimate(*np.moveaxis(np.apply_along_axis(_estimate, -1, results[name], name), -1, 0))
+                label: _estimates(results[name], name, label == DIFFERENCE)
                 for label, results in columns.items()
                 if name in results
             }
@@ -67,7 +67,7 @@ class Scores(NamedTuple):
             [*self.axes, "mean (95 % interval)", *labels],
             *(
                 [
-                    *(f"{value:g}" for value in point),
+                    *(format(value, "g" if value % 1 else ".12g") for value in point),
                     name,
                     *(_in_words(by_label.get(label), cell) for label in labels),
                 ]
@@ -96,13 +96,23 @@ def check_outputs(out: Sequence[str | os.PathLike[str]], axes: int) -> list[Path
     paths = [check_suffix(file, _TABLES + _FIGURES) for file in out]
     for path in paths:
         check_links(path)
+        nearest = next(place for place in (path, *path.absolute().parents) if os.path.exists(place))
+        if os.path.isdir(nearest) == (nearest == path) or not os.access(nearest, os.W_OK):
+            kind = "file" if nearest == path else "folder"  # found now, or the episodes would be lost
+            raise InputError(f"cannot write {path}: {nearest} is not a {kind} that can be written to")
         if path.suffix.lower() in _FIGURES and axes not in (1, 2):
             raise InputError(f"cannot draw {path}: a figure needs a sweep of one parameter or of two")
     return paths
 
 
-def _estimate(scores: np.ndarray, name: str) -> Estimate:
-    return mean_estimate(scores if name == EVAL_RETURN else scores[~np.isnan(scores)])
+def _estimates(grid: np.ndarray, name: str, are_differences: bool) -> Estimate:
+    def of_cell(scores: np.ndarray) -> np.ndarray:
+        scores = scores if name == EVAL_RETURN else scores[~np.isnan(scores)]
+        # Differences that are all 0 or 1 are no share, since the next may be −1.
+        shift = 2 if are_differences and np.isin(scores, (0, 1)).all() else 0
+        return np.subtract(mean_estimate(scores + shift), shift)
+
+    return Estimate(*np.moveaxis(np.apply_along_axis(of_cell, -1, grid), -1, 0))
 
 
 def _in_words(found: Estimate | None, cell: tuple[int, ...]) -> str:

@@ -15,6 +15,7 @@ from jaxpg.config.numbers import PARAM_PREFIX, under
 from jaxpg.config.results import PAST, check_opponents
 from jaxpg.config.settings import Config
 from jaxpg.envs.base import Environment
+from jaxpg.envs.host.task import HostTask
 from jaxpg.envs.player import Deal
 from jaxpg.envs.registry import EnvSource, import_object, make_env
 from jaxpg.envs.settings import ObservationSettings
@@ -53,6 +54,8 @@ class Stage(NamedTuple):
     """The values of the traced ones. Schedules are at their ends."""
     run: tuple[RunFolder, int, str | int] | None = None
     """The folder, the member and the checkpoint that it comes from."""
+    is_in_training: bool = False
+    """Whether `env` is the very object that a trainer holds."""
 
     def arenas(
         self,
@@ -74,6 +77,10 @@ class Stage(NamedTuple):
         ):
             arenas = arenas_of(self.config, variants, self.env, self._build, changes, keeping)
         for arena in arenas if isinstance(player, Policy) else ():
+            if self.is_in_training and isinstance(arena.vector, HostTask) and arena.vector.host.is_one_object:
+                raise InputError(
+                    "playing would reset the vector environment that this policy is training in; give env="
+                )
             if origin and origin.run and (folder := RunFolder(origin.run[0])).holds_run():
                 check_fit(folder, arena.vector.obs_spec, arena.vector.env.action_space)
             else:
@@ -94,8 +101,10 @@ class Stage(NamedTuple):
     ) -> tuple[Evaluator, Contestant]:
         """What plays `player` in `vector`, and its arrays."""
         opponents = self._opponents(vector, opponent)
-        if PAST in opponents.names and not (self.run and isinstance(player, Policy)):
-            raise InputError(f"only a stored run's policy can play its {PAST}; give another opponent")
+        home = isinstance(player, Policy) and player.origin and player.origin.run
+        is_own = self.run and home and home[0].resolve() == self.run[0].path.resolve()
+        if PAST in opponents.names and not is_own:  # the past plays through the player's network
+            raise InputError(f"only a stored run's own policy can play its {PAST}; give another opponent")
         if not isinstance(player, Policy):
             return Evaluator(rule_actor(player, vector), vector, False, tuning, opponents), Contestant((), {})
         pool = stored_pool(*self.run, player) if self.run and PAST in opponents.names else None
@@ -143,10 +152,17 @@ def staged(
     allow_edits: bool = False,
 ) -> tuple[Stage, Policy | Rule]:
     """The task and its player, from the arguments that `evaluate` and `render` share."""
+    if not isinstance(config, Config | None):
+        raise InputError(f"config must be a jaxpg.Config, not {config!r}")
     if isinstance(subject, str | os.PathLike):
         folder = RunFolder.open(subject)
         if config is not None:
             raise InputError(f"config has no effect with a run, whose settings are in {folder.path}")
+        if policy is not None and checkpoint != "last":
+            raise InputError(
+                f"checkpoint has no effect with policy, which plays in place of {folder.path}'s own; to play "
+                "a checkpoint of another run, give jaxpg.load_policy(folder, checkpoint=...) as the policy"
+            )
         member = chosen_member(folder, member, checkpoint)
         code = {"env": env} | ({"network": network} if policy is None else {})
         stage = _of_run(folder, member, checkpoint, code, allow_edits)
@@ -162,6 +178,7 @@ def staged(
         stage = _of_run(RunFolder.open(origin.run[0]), *origin.run[1:], {"env": env}, allow_edits)
     elif origin:
         stage = _of_settings(origin._replace(env=origin.env if env is None else env))
+        stage = stage._replace(is_in_training=env is None)
     elif config is None and env is None:
         raise InputError("give the task to play: env=, or a config=; or name a run, with this as its policy=")
     else:

@@ -31,6 +31,7 @@ from jaxpg.training.task import check_task, task_of
 from jaxpg.types import Value, Values
 
 _NUMBERS = ("env_params", "env_ranges")
+_LARGEST_REAL, _LARGEST_WHOLE = float(np.finfo(np.float32).max), 2**31 - 1
 
 Name = TypeVar("Name", bound=Hashable)
 Overrides: TypeAlias = dict[str, Override]
@@ -138,10 +139,15 @@ def _built_in(env: Environment, variant: Values, traceable: dict[tuple[int, str]
 
 def _is_number(default: object, value: object) -> bool:
     """Whether both are numbers that 32 bits hold, or arrays of them."""
-    arrays = [np.asarray(leaf) for leaf in jax.tree.leaves((default, value))] if is_numeric(default) else []
-    return bool(arrays) and all(
-        array.dtype.kind == "f" or (array.dtype.kind in "iu" and np.abs(array).max() < 2**31 - 1)
-        for array in arrays
+    if not is_numeric(default):
+        return False
+    usual, given = ([np.asarray(leaf) for leaf in jax.tree.leaves(tree)] for tree in (default, value))
+    if any(array.dtype.kind not in "iuf" for array in usual + given):
+        return False
+    # A sweep's whole numbers come as floats. An override draws between two ends, and ∞ − ∞ is NaN.
+    whole = [array for array in usual if array.dtype.kind != "f"]
+    return all(
+        (np.abs(array) < (_LARGEST_WHOLE if whole else _LARGEST_REAL)).all() for array in whole + given
     )
 
 
@@ -166,7 +172,10 @@ def _defaults_for(env: Environment, variants: list[Values]) -> dict[str, np.ndar
             values.setdefault(name, []).extend(np.ravel(value))
         for name, spread in variant["env_ranges"].items():
             if not _is_number(env.params[name], numbers_of(spread)):
-                raise InputError(f"environment parameter {name} is {env.params[name]!r}, so it has no range")
+                raise InputError(
+                    f"environment parameter {name} is {env.params[name]!r}, and cannot be drawn from "
+                    f"{spread}: a range is for numbers that 32 bits hold"
+                )
             values.setdefault(name, []).extend(numbers_of(spread))
             if isinstance(env, GymnaxEnvironment):
                 env.refuse_other_actions(name, numbers_of(spread))

@@ -67,8 +67,13 @@ def rule_actor(rule: Rule, task: VectorEnv, must_trace: bool = False) -> Actor:
             raise InputError(f"the function failed on one observation: {describe(error)}") from error
 
     def shaped(given: Action, arrays: ModuleType) -> Action:
+        def numbers(like: np.ndarray, leaf: object) -> Action:
+            if (array := arrays.asarray(leaf)).dtype.kind not in "biufV":  # the last is bfloat16's
+                raise TypeError(f"{leaf!r} is no number")
+            return array.reshape(like.shape)
+
         try:
-            return jax.tree.map(lambda like, leaf: arrays.asarray(leaf).reshape(like.shape), zero, given)
+            return jax.tree.map(numbers, zero, given)
         except (TypeError, ValueError) as error:
             raise InputError(
                 f"the function must give one action of {space} for one observation: {describe(error)}"
@@ -83,7 +88,7 @@ def rule_actor(rule: Rule, task: VectorEnv, must_trace: bool = False) -> Actor:
     def in_python(
         strayed: Array, obs: Observation, episode_start: Array, keys: Array
     ) -> tuple[Array, Action]:
-        obs = as_observed(task, jax.device_get(obs))
+        obs = as_observed(task, jax.tree.map(np.array, obs))  # a copy, which the function may write to
         own_keys = keys if with_key else [None] * len(keys)
         each = [shaped(call(at(obs, row), key), np) for row, key in enumerate(own_keys)]
         return _within(
