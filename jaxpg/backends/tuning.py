@@ -12,7 +12,7 @@ class Tuning(NamedTuple):
     """How to lay the same arithmetic out on one kind of device. The defaults are the plain path."""
 
     cpu_products: bool = False
-    """Write the layers for XLA's CPU kernels: `cpu_products.py`, `cpu_tanh.py`."""
+    """Write the layers for XLA's CPU kernels: `cpu.py`."""
 
     cheap_branches: bool = False
     """Branch on the data to skip work. On a GPU, each such branch would wait for the host."""

@@ -18,6 +18,7 @@ from jaxpg.cli.options import (
     add_settings,
     given_settings,
 )
+from jaxpg.config.fields import SETTINGS
 from jaxpg.config.results import EVAL_RETURN
 from jaxpg.errors import RunError
 from jaxpg.process.cache import use_compilation_cache
@@ -76,6 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     given = given_settings(args)
+    episodes = args.episodes and SETTINGS["eval_episodes"].kind("episodes", args.episodes)  # before JAX loads
     member = chosen_member(RunFolder.open(args.folder), args.member, args.checkpoint)
     if args.own_process:
         use_compilation_cache()
@@ -86,7 +88,7 @@ def run(args: argparse.Namespace) -> int:
 
     variant = {name: given.get(name, {}) for name in ("env_params", "env_ranges")}
     asked = given.get("sweep"), given.get("log_info"), args.opponent, args.record
-    question = Question(args.episodes, given.get("seed"), args.sample, args.task, variant, *asked)
+    question = Question(episodes, given.get("seed"), args.sample, args.task, variant, *asked)
     with contextlib.redirect_stdout(sys.stderr):  # an environment's prints must not spoil the JSON
         stage, player = staged(
             args.folder, member, args.checkpoint, args.policy, env=args.env, allow_edits=args.allow_edits

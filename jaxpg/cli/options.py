@@ -114,5 +114,6 @@ def _table(name: str, words: list[str]) -> dict[str, kinds.Value]:
         key, equals, value = word.partition("=")
         if not equals:
             raise InputError(f"--{name.replace('_', '-')} takes NAME=VALUE, not '{word}'")
-        table[key.replace("-", "_")] = kinds.literal(value)
+        kept = len(key.partition(".")[0]) if name == "eval_tasks" else 0  # a task's name is the user's own
+        table[key[:kept] + key[kept:].replace("-", "_")] = kinds.literal(value)
     return table

@@ -12,6 +12,7 @@ from jax import Array
 from jaxpg.envs.base import Environment, Transition, Varied
 from jaxpg.envs.overflow import OVERFLOW, unless_overflowed
 from jaxpg.envs.vector import Envs, EpisodeStep, Outcome, VectorEnv
+from jaxpg.math.trees import at
 from jaxpg.types import Action, PyTree
 
 Choose: TypeAlias = Callable[[PyTree, PyTree, Envs, Array], tuple[PyTree, Action]]
@@ -109,7 +110,8 @@ class Player:
 
     def _moves_from(self, weights: PyTree, play: Play, keys: Array, step: EpisodeStep) -> Iterator[Move]:
         while np.asarray(play.playing).any():
-            carry, actions = self._choose_at(weights, play.carry, play.envs, keys, play.time)
+            seen = _only_running(play) if self._in_python else play.envs
+            carry, actions = self._choose_at(weights, play.carry, seen, keys, play.time)
             after, outcome, moved = self._move_alone(step, play, carry, actions)
             unless_overflowed(after.info)
             yield Move(play, actions, outcome, moved, after)
@@ -129,6 +131,12 @@ class Player:
         returns = where(play.playing, outcome.episode_return.T, play.returns.T).T
         info = {name: where(play.playing, outcome.info[name], before) for name, before in play.info.items()}
         return Play(play.time + 1, envs, carry, play.playing & ~outcome.ended, returns, info), outcome, moved
+
+
+def _only_running(play: Play) -> Envs:
+    """A rule may fail on what a finished episode leaves, so it gets a running one's observation instead."""
+    sources = np.where(play.playing, np.arange(len(play.playing)), np.argmax(play.playing))
+    return play.envs._replace(obs=at(play.envs.obs, sources))
 
 
 _keys_at = jax.jit(jax.vmap(jax.random.fold_in, (0, None)), inline=True)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from jaxpg import Config, InputError, kinds
 from jaxpg.algorithms import settings as algorithms
+from jaxpg.config import variants
 from jaxpg.config.fields import SETTINGS
 from jaxpg.config.files import read_settings, to_toml
 from jaxpg.learning.hyper import TRACED
@@ -37,6 +38,8 @@ def values_of(kind):
         kinds.plain: SCALARS | st.lists(SCALARS, max_size=3),
         kinds.interval: st.tuples(FLOATS, FLOATS).map(sorted) | st.just("log:0.1:1e3"),
         algorithms.algorithm_name: st.sampled_from([*algorithms.DEFAULTS, "mine:Algorithm"]),
+        algorithms.teacher_name: st.sampled_from(["runs/a b", "mine:rule"]),
+        variants.checked_variant: st.fixed_dictionaries({"env_params": values_of(kinds.Table(kinds.switch))}),
     }[kind]
 
 

@@ -1,5 +1,7 @@
 """Questions that are easily asked wrongly, and answers that could mislead."""
 
+import argparse
+
 import gymnasium
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,7 @@ import pytest
 
 import jaxpg
 from jaxpg.cli.main import main
+from jaxpg.cli.options import given_settings
 from jaxpg.evaluating.scores import DIFFERENCE, Scores
 from tests.agents.tables import Nim
 from tests.evaluating.plants import TINY, HostUneven, Uneven, Wage, always_one
@@ -151,3 +154,31 @@ def test_dotted_and_nested_entries_of_a_task_are_merged():
         jaxpg.Config(eval_tasks={"a.env_param.pay": 2})
     with pytest.raises(jaxpg.InputError, match="name a task by letters"):
         jaxpg.Config(eval_tasks={"v1.5": whole["a"]})
+
+
+def test_a_rule_in_python_never_sees_a_finished_episode():
+    def rule(obs):
+        assert int(obs[0]) < int(obs[1])
+        return np.float32([2])
+
+    returns = jaxpg.evaluate(rule, env=HostUneven, episodes=8)
+    assert len(set(returns.tolist())) > 1
+
+
+def test_a_flag_keeps_the_hyphen_of_a_tasks_name():
+    args = argparse.Namespace(eval_tasks=["any-mass.env-params.pole-mass=2"])
+    assert given_settings(args) == {"eval_tasks": {"any-mass": {"env_params": {"pole_mass": 2}}}}
+
+
+def test_one_nan_leaves_the_rest_of_a_repeated_actions_sum():
+    class Patchy(Wage):
+        def step(self, key, state, action, varied):
+            moved = super().step(key, state, action, varied)
+            return moved._replace(info={"cost": jnp.where(state[1] == 1, jnp.nan, 1.0)})
+
+    class Keeping(jaxpg.PPO):
+        keeps_info = {"cost": "sum"}
+
+    trainer = jaxpg.make_trainer(TINY.replace(action_repeat=2), Patchy, algorithm=Keeping)
+    rollout = trainer.collect(trainer.init(jax.random.key(0)))[1]
+    assert rollout.info["cost"][:2, 0].tolist() == [1, 2]

@@ -24,11 +24,11 @@ from tests.runs.tiny import BATCH, TINY, assert_same_run, config_file, newest, q
 pytestmark = pytest.mark.usefixtures("quick")
 
 
-def test_callbacks_get_every_row_once_it_is_logged(tmp_path):
+def test_callbacks_get_every_row_as_it_is_then_logged(tmp_path):
     seen = []
 
     def note(row):
-        assert RunFolder(tmp_path).rows()[-1] == row
+        assert RunFolder(tmp_path).rows() == seen
         seen.append(row)
         return "what a logger returns"
 

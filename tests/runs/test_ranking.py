@@ -42,7 +42,7 @@ class Simulated:
     def policy_arrays(self, prefix):
         return {f"{prefix}.params": np.broadcast_to(self.policy, (len(self.toll), 2))}
 
-    def play(self, trial, episodes, members, leaders=None, tasks=()):
+    def play(self, trial, episodes, members, leaders=None, tasks=(), only=None):
         score, share = (leaders or self.policy_arrays("best"))["best.params"].T[..., None] * (
             not trial.at_random
         )

@@ -149,7 +149,7 @@ class Single(HostEnvironment):
             own_limit = self._declared_limit(env)
         if own_limit != self._own_limit:
             raise InputError(
-                f"{name} sets the time limit of {self.label}, which sizes buffers; it cannot vary"
+                f"{name} sets the time limit of {self.label}, so it cannot vary"
             )
         if not self.action_space.covers(variant.action_space):
             raise InputError(

@@ -34,7 +34,7 @@ class Repeated(Wrapper):
         def once(before: Transition, key: Array) -> tuple[Transition, None]:
             moved = self._steady.transition(key, before.state.inner, action, varied)
             time = before.state.own + 1
-            sums = {name: before.info[name] + moved.info[name] for name in self._summed}
+            sums = {name: before.info[name] + _or_zero(moved.info[name]) for name in self._summed}
             after = moved._replace(
                 state=Wrapped(moved.state, time),
                 reward=before.reward + moved.reward,
@@ -48,3 +48,8 @@ class Repeated(Wrapper):
         no_reward = jnp.zeros(self.reward_shape, jnp.float32)
         first = Transition(obs, state, no_reward, jnp.array(False), jnp.array(False), info)
         return lax.scan(once, first, jax.random.split(key, self._times))[0]
+
+
+def _or_zero(entry: Array) -> Array:
+    """A step that gives NaN is left out of a sum, as it is in `Logged`."""
+    return jnp.where(jnp.isnan(entry), 0, entry)
