@@ -188,7 +188,7 @@ def rollout(
     elif how.reset_pool:
         resets = pooled_resets(vector, reset_keys, varied, keys[Stream.POOL], how.reset_pool)
     else:
-        resets = drawn_resets(vector, reset_keys, varied)
+        resets = drawn_resets(vector, reset_keys, varied, on_demand=how.tuning.cheap_branches)
         state = state._replace(spare=state.spare and state.spare.following(lax.stop_gradient(varied)))
 
     omitted: PyTree = dict.fromkeys(how.omitted)

@@ -27,9 +27,10 @@ class Resets(NamedTuple):
     to_starts: Callable[[PyTree], Start]
 
 
-def drawn_resets(vector: VectorEnv, keys: Array, varied: Varied) -> Resets:
-    """From `keys[T, B]`. Small starts are all drawn before the scan."""
-    if size_in_bytes(vector.start_shapes) <= SMALL_START_BYTES and not vector.has_costly_reset:
+def drawn_resets(vector: VectorEnv, keys: Array, varied: Varied, on_demand: bool = False) -> Resets:
+    """From `keys[T, B]`. Small starts are all drawn before the scan, unless a step draws them `on_demand`."""
+    is_small = size_in_bytes(vector.start_shapes) <= SMALL_START_BYTES and not vector.has_costly_reset
+    if is_small and not on_demand:
         return Resets(jax.vmap(vector.starts, (0, None))(keys, varied), lambda starts: starts)
     return Resets(keys, lambda step_keys: vector.starts(step_keys, varied))
 

@@ -96,7 +96,7 @@ class Loop:
 
     def _train(self, callbacks: Sequence[Callback], signals: list[int]) -> int:
         """Give the signal that stopped the training, or 0."""
-        origin = time.perf_counter() - self.seconds
+        origin = self._clock() - self.seconds
         # A callback may stop the run at any row, so the devices must not be past it.
         may_be_stopped = largest(len(callbacks))[0] > 0  # perhaps only one process has callbacks
         most_stops = 1 if may_be_stopped else MOST_STOPS
@@ -121,7 +121,7 @@ class Loop:
                 chunk = self._launch(most_stops)
             sound = self._note_faults(report())
             results = self._evaluate() if evaluating and sound else {}
-            self.seconds = time.perf_counter() - origin
+            self.seconds = self._clock() - origin
             times = np.interp(positions, [before, self.position], [seconds_before, self.seconds]).tolist()
             rows = functools.cache(functools.partial(self._rows, report(), times, means_of(results)))
             if not sound:
@@ -155,6 +155,10 @@ class Loop:
                 return int(signal)
             if exchanging:
                 chunk = self._launch(most_stops)
+
+    def _clock(self) -> float:
+        """It stands still while the run waits for the compiler."""
+        return time.perf_counter() - self._session.compile_seconds
 
     def _launch(self, most_stops: int) -> _Chunk:
         self._session.change(self._changes)

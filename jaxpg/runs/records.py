@@ -9,6 +9,7 @@ from typing import Protocol
 from jaxpg.config.settings import Config
 from jaxpg.errors import InputError, describe, how_to_install
 from jaxpg.process.hosts import is_primary
+from jaxpg.process.limits import usable_cores
 from jaxpg.store.checkpoints import Checkpoint, CheckpointWriter
 from jaxpg.store.folder import RunFolder, Summary
 from jaxpg.store.logs import Copy, Row
@@ -48,7 +49,7 @@ class Records:
             if self._written:
                 self._writer = CheckpointWriter(self._written.checkpoints, self._config.keep_checkpoints)
                 closing.callback(self._writer.close)
-                if self._config.devices != 1:  # then no core may be free for it
+                if int(self._config.devices) >= usable_cores():  # then no core is free for it
                     self._writer.wait_for_import()
             self.row_count = self._written.rewind(row_count) if self._written else row_count
             if is_primary():

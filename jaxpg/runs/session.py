@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -14,10 +14,10 @@ from jaxpg.config.numbers import PARAM_PREFIX, as_written
 from jaxpg.config.results import Criterion, criterion_of, limited_results, prefix_of
 from jaxpg.envs.host.task import NOT_RUNNING
 from jaxpg.envs.overflow import unless_overflowed
-from jaxpg.envs.vector import VectorEnv
 from jaxpg.experience.faults import NONE, Fault
 from jaxpg.learning.hyper import number, with_numbers
 from jaxpg.process.hosts import to_host
+from jaxpg.process.limits import usable_cores
 from jaxpg.runs.ranking import Results
 from jaxpg.store.arrays import Arrays, filled, named, without_key_types
 from jaxpg.training.arenas import Overrides
@@ -32,7 +32,10 @@ _EPISODES = "state.actors.envs.state"
 
 
 class Session:
-    """Building one compiles. Members start from their seeds, or as `saved`."""
+    """Building one compiles. Members start from their seeds, or as `saved`.
+
+    Where training leaves a core idle, it starts at once, and the evaluations compile on that core.
+    """
 
     def __init__(self, population: Population, saved: Arrays | None = None) -> None:
         started = time.perf_counter()
@@ -42,25 +45,18 @@ class Session:
         inputs = population.for_members((seeds, self._hyper))
         traced = population.init.trace(*inputs)
         self._shapes = population.placed_shapes(traced.out_info)
-        with ThreadPoolExecutor(3) as pool:  # XLA compiles one program while Python traces the next
-
-            def compiling(program: Program, on: VectorEnv, more_inputs: Iterable[PyTree]) -> Future[Program]:
-                return pool.submit(on.loops.lowered(program, self._shapes, *more_inputs))
-
-            advance = compiling(population.advance, self._vector, population.advance_inputs([0], False))
-            if not saved:
-                init = pool.submit(traced.lower().compile, dict(population.tuning.run_once_options))
-            evaluations = {}
-            for (arena, width), program in population.evaluations.items():
-                vector, (overrides, *_) = (
-                    population.arenas[arena].vector,
-                    population.arenas[arena].variants.values(),
-                )
-                evaluations[arena, width] = compiling(
-                    program, vector, population.evaluate_inputs(FINAL, 0, 0, overrides)
-                )
+        pool = ThreadPoolExecutor(3)  # XLA compiles one program while Python traces the next
+        advance = pool.submit(
+            self._loops.lowered(population.advance, self._shapes, *population.advance_inputs([0], False))
+        )
+        if not saved:
+            init = pool.submit(traced.lower().compile, dict(population.tuning.run_once_options))
+        evaluations = {place: self._lowered_evaluation(*place) for place in population.evaluations}
+        if trains_meanwhile := _leaves_a_core(population):
+            advance.result()  # which has every core to itself
+        self._evaluations = {place: pool.submit(each) for place, each in evaluations.items()}
+        pool.shutdown(wait=not trains_meanwhile)
         self._advance = advance.result()
-        self._evaluations = {place: each.result() for place, each in evaluations.items()}
         if saved:
             self.restore(saved)
         else:
@@ -69,6 +65,7 @@ class Session:
         # On a GPU, a call whose loop has no fixed length holds its thread to the end.
         self._driver = ThreadPoolExecutor(1)
         self.compile_seconds = time.perf_counter() - started
+        """How long the run has waited for its programs."""
 
     def advance(self, stops: Sequence[int], new_window: bool) -> Callable[[], jax.Array]:
         """Set the devices training up to the last of `stops`, and return at once.
@@ -196,6 +193,16 @@ class Session:
         self._driver.shutdown(wait=False)
         self.population.close()
 
+    def _lowered_evaluation(self, arena: int, width: int) -> Callable[[], Program]:
+        vector, variants = self.population.arenas[arena]
+        inputs = self.population.evaluate_inputs(FINAL, 0, 0, next(iter(variants.values())))
+        return vector.loops.lowered(self.population.evaluations[arena, width], self._shapes, *inputs)
+
+    def _evaluation(self, arena: int, width: int) -> Program:
+        started, program = time.perf_counter(), self._evaluations[arena, width].result()
+        self.compile_seconds += time.perf_counter() - started
+        return program
+
     def _play(
         self,
         arena: int,
@@ -211,7 +218,7 @@ class Session:
             self.population.evaluate_inputs(trial, first, episodes * members, overrides)
             for first in range(0, episodes, width)
         )
-        calls = [self._fetch(self._evaluations[arena, width](state, *each)) for each in inputs]
+        calls = [self._fetch(self._evaluation(arena, width)(state, *each)) for each in inputs]
         results = jax.tree.map(lambda *parts: np.concatenate(parts, 1, dtype=np.float64), *calls)
         wanted = {
             name: np.where(members[:, None], all_[:, :episodes], np.nan) for name, all_ in results.items()
@@ -233,6 +240,11 @@ class Session:
 
     def _fetch(self, tree: PyTree) -> PyTree:
         return jax.tree.map(lambda leaf: leaf[: self.population.size], to_host(tree))
+
+
+def _leaves_a_core(population: Population) -> bool:
+    is_one_cpu = jax.default_backend() == "cpu" and jax.process_count() == 1
+    return is_one_cpu and population.layout.devices < usable_cores()
 
 
 def _of_one_member(shapes: Tree) -> Tree:

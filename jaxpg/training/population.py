@@ -89,11 +89,11 @@ class Population:
             )
         self._specs = RunState(TrainState(**specs), member)  # type: ignore[arg-type]
         self._member_spec, self._env_spec = member, env
-        self.init = self._spread(self._init, (member, member), self._specs)
+        self.init = self._spread("init", self._init, (member, member), self._specs)
         self.advance = self.loops.over_members(
             functools.partial(train_chunk, self.trainer),
             lambda each: self._spread(
-                each, (self._specs, member, member), (self._specs, member), donated=(0,)
+                "advance", each, (self._specs, member, member), (self._specs, member), donated=(0,)
             ),
         )
         self.evaluations = {
@@ -162,8 +162,9 @@ class Population:
         return jax.tree.map(put, tree)
 
     def _spread(
-        self, for_member: Program, in_specs: PyTree, out_specs: PyTree, donated: tuple[int, ...] = ()
+        self, name: str, for_member: Program, in_specs: PyTree, out_specs: PyTree, donated: Sequence[int] = ()
     ) -> Program:
+        """`for_member` on every device, as a program that a profile calls `jit_` and its `name`."""
         group = self.layout.group_size
 
         def on_device(*members: PyTree) -> PyTree:
@@ -181,6 +182,7 @@ class Population:
         sharded = jax.shard_map(
             on_device, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False
         )
+        sharded.__name__ = name
         return jax.jit(sharded, donate_argnums=donated)
 
     def _init(self, seed: Array, hyper: Hyper) -> RunState:
@@ -212,7 +214,9 @@ class Population:
             return evaluator.play(contestant, arena.deal(dealt, overrides))
 
         specs = self._specs, *[self._member_spec] * 4
-        return loops.over_members(evaluate, lambda each: self._spread(each, specs, self._env_spec))
+        return loops.over_members(
+            evaluate, lambda each: self._spread("evaluate", each, specs, self._env_spec)
+        )
 
 
 @functools.cache

@@ -110,7 +110,7 @@ class Trainer:
                 keys[Stream.STAGGER], (config.num_envs,), 0, self.vector.env.time_limit, jnp.int32
             )
             actors = actors._replace(envs=actors.envs._replace(deadline=1 + cuts[numbers]))
-        no_steps = jax.tree.map(jnp.asarray, StepCount.of(0))
+        no_steps = StepCount(jnp.uint32(0), jnp.uint32(0))  # NumPy's would have the step traced twice
         obs_moments = self._collector.first_moments(actors.envs.obs)
         columns = len(numbers) * self.setup.columns_per_env
         now = self._iteration(Snapshot(hyper, no_steps, obs_moments, varied))

@@ -39,7 +39,7 @@ def values_of(kind):
         kinds.interval: st.tuples(FLOATS, FLOATS).map(sorted) | st.just("log:0.1:1e3"),
         algorithms.algorithm_name: st.sampled_from([*algorithms.DEFAULTS, "mine:Algorithm"]),
         algorithms.teacher_name: st.sampled_from(["runs/a b", "mine:rule"]),
-        variants.checked_variant: st.fixed_dictionaries({"env_params": values_of(kinds.Table(kinds.switch))}),
+        variants.checked_variant: st.builds(lambda g: {"env_params": {"g": g}}, SCALARS),
     }[kind]
 
 

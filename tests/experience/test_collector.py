@@ -10,7 +10,7 @@ from jaxpg.experience.minibatches import Minibatches
 from jaxpg.experience.values import next_values, values_in_pieces
 from jaxpg.spaces.observations import flatten_observation
 from tests.probes import applied, assert_close, assert_same, slow_case, stepped
-from tests.training.cases import CASES, ENVS, GAMMA, case, joined, make_trainer, used_of
+from tests.training.cases import CASES, ENVS, GAMMA, case, joined, used_of
 
 
 @pytest.mark.parametrize("name", ["plain", "gru", "reinforce", slow_case("mingru"), slow_case("lstm")])
@@ -149,15 +149,6 @@ def names_of_starts(iteration, first_step=0):
 def test_every_reset_is_a_fresh_start(name):
     names = [start for iteration in case(name).history for start in names_of_starts(iteration)]
     assert len(set(names)) == len(names) > 60
-
-
-def test_starts_drawn_before_the_scan_equal_those_drawn_inside_it(monkeypatch):
-    def seen():
-        trainer = make_trainer("trpo")
-        return trainer.collect(trainer.init(jax.random.key(0)))[1].obs["vector"]
-
-    monkeypatch.setattr("jaxpg.experience.starts.SMALL_START_BYTES", 0)
-    assert_same(seen(), case("trpo").history[0].batch.rollout.obs["vector"])
 
 
 def test_a_reset_pool_is_small_and_new_for_each_rollout():

@@ -148,9 +148,7 @@ class Single(HostEnvironment):
             variant._read_spaces(env)
             own_limit = self._declared_limit(env)
         if own_limit != self._own_limit:
-            raise InputError(
-                f"{name} sets the time limit of {self.label}, so it cannot vary"
-            )
+            raise InputError(f"{name} sets the time limit of {self.label}, so it cannot vary")
         if not self.action_space.covers(variant.action_space):
             raise InputError(
                 f"{where} the actions are {variant.action_space}, but the policy's are "
