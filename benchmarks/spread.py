@@ -52,7 +52,7 @@ def row_of(name: str, config: jaxpg.Config, run: Path) -> dict[str, str]:
 def main(words: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.spread", description=__doc__)
     parser.add_argument("--suites", nargs="+", choices=list(TASKS), default=list(TASKS))
-    parser.add_argument("--total-steps", type=int, default=320_000)
+    parser.add_argument("--total-steps", type=int, default=160_000)
     parser.add_argument("--seed", type=int, default=FIRST_SEED, help="the first [%(default)s]")
     parser.add_argument("--num-seeds", type=int, default=3)
     parser.add_argument("--out", type=Path, default="results/spread", help="holds the runs [%(default)s]")

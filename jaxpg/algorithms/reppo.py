@@ -49,7 +49,8 @@ class REPPO(Learner):
         critic_sizes: The widths of the critic's layers.
         bins: The critic is a softmax over this many values.
         target_entropy: What the temperature aims at, in nats for each element of the action.
-        kl_bound: The KL from the policy that played, past which a sample only pulls back.
+        kl_bound: The KL from the policy that played, past which a sample only pulls back. It shrinks with
+            the learning rate's schedule, so that the policy settles.
     """
 
     default_settings = {
@@ -68,7 +69,7 @@ class REPPO(Learner):
         "action_bounds": "tanh",
         "normalize_reward": False,
     }
-    default_options = {"critic_sizes": [128, 128], "bins": 51, "target_entropy": -0.5, "kl_bound": 0.1}
+    default_options = {"critic_sizes": [128, 128], "bins": 51, "target_entropy": -0.5, "kl_bound": 0.04}
     option_ranges = {"critic_sizes": (1, 2**30), "bins": (2, 4096), "kl_bound": (0, 100)}
     fixed_settings = ("memory", "action_bounds", "normalize_reward")
     action_spaces, keeps_next_obs = (Box,), True
@@ -118,7 +119,7 @@ class REPPO(Learner):
         """The critic's cross-entropy; −Q − α H within the KL's bound and β KL beyond it; and α's and β's."""
         policy = now.outputs(weights.actor, samples).policy
         assert isinstance(policy, TanhGaussian)
-        action, bound = policy.from_noise(samples.extras["noise"]), now.options["kl_bound"]
+        action, bound = policy.from_noise(samples.extras["noise"]), _kl_bound(now)
         entropy = -policy.log_prob(action)
         kl = Gaussian(samples.extras["mean"], samples.extras["log_std"]).kl(policy.base)
         temperature, kl_multiplier = lax.stop_gradient(_multipliers(weights))
@@ -144,3 +145,9 @@ class REPPO(Learner):
 
 def _multipliers(weights: Weights) -> Array:
     return jnp.exp(math.log(_FIRST_MULTIPLIER) + _MULTIPLIER_PACE * weights.multipliers)
+
+
+def _kl_bound(now: Iteration) -> Array:
+    """An iteration goes up to the bound at almost any rate, so a schedule has to lower the bound too."""
+    full_rate = now.hyper.learning_rate
+    return now.options["kl_bound"] * now.learning_rate / jnp.where(full_rate > 0, full_rate, 1)

@@ -13,8 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxpg
+from jaxpg.algorithms.iteration import Snapshot
+from jaxpg.algorithms.reppo import _kl_bound
 from jaxpg.algorithms.sac import Step
 from jaxpg.experience import faults
+from jaxpg.math.counter import StepCount
 from jaxpg.training.footprint import footprint
 from tests.agents.tables import Squad
 from tests.probes import BOX, Busy, Constant, assert_close, assert_same, on_host, slow_case
@@ -124,6 +127,16 @@ def test_reppos_actor_follows_the_closed_form_given_the_true_critic_and_its_targ
         - action_value(rollout.obs, rollout.action)[..., 0]
     )
     assert np.abs(errors.mean(1)).max() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rate", "bound"), [("linear", 1e-3, 0.01), ("constant", 1e-3, 0.04), ("linear", 0, 0)]
+)
+def test_reppos_bound_follows_the_schedule(schedule, rate, bound):
+    config = jaxpg.Config(algo="reppo", total_steps=4000, schedule=schedule, learning_rate=rate)
+    trainer = jaxpg.make_trainer(config, Steer())
+    now = trainer._iteration(Snapshot(trainer.hyper, StepCount.of(3000), {}, {}))
+    assert _kl_bound(now) == pytest.approx(bound)
 
 
 @pytest.mark.parametrize("horizon", [1, STEPS])
@@ -278,7 +291,7 @@ def test_a_sweep_with_a_privileged_critic_resumes_exactly_and_exports(algo, tmp_
     assert_close(jax.export.deserialize(bytearray(file.read_bytes())).call(obs), policies[1].act(obs))
 
 
-@pytest.mark.parametrize("algo", ["sac", slow_case("reppo"), slow_case("shac")])
+@pytest.mark.parametrize("algo", [slow_case("sac"), "reppo", slow_case("shac")])
 def test_two_devices_train_as_one_does(algo, tmp_path):
     config = small(algo, total_steps=3 * 64, eval_episodes=2, **({} if algo == "sac" else {"minibatches": 1}))
     for devices in (1, 2):

@@ -147,7 +147,9 @@ def test_a_sweep_ends_with_its_table_and_its_members_evaluate(tmp_path, capsys):
 
     run("eval", out, "--member", 5, "--json")
     result = json.loads(capsys.readouterr().out)
-    assert result.keys() == {"mean_return", "returns"} and len(result["returns"]) == TINY.eval_episodes
+    assert (
+        result.keys() == {"mean_return", "returns", "table"} and len(result["returns"]) == TINY.eval_episodes
+    )
     assert result["mean_return"] == pytest.approx(np.mean(result["returns"])) == pytest.approx(scores[1, 1])
     run("eval", out, "--member", 5, "--json", "--seed", 9, "--episodes", "1.1e3", "--sample")
     returns = json.loads(capsys.readouterr().out)["returns"]
