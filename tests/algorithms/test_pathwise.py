@@ -133,9 +133,9 @@ def test_reppos_actor_follows_the_closed_form_given_the_true_critic_and_its_targ
     ("schedule", "rate", "bound"), [("linear", 1e-3, 0.01), ("constant", 1e-3, 0.04), ("linear", 0, 0)]
 )
 def test_reppos_bound_follows_the_schedule(schedule, rate, bound):
-    config = jaxpg.Config(algo="reppo", total_steps=4000, schedule=schedule, learning_rate=rate)
+    config = jaxpg.Config(algo="reppo", total_steps=4096, schedule=schedule, learning_rate=rate)
     trainer = jaxpg.make_trainer(config, Steer())
-    now = trainer._iteration(Snapshot(trainer.hyper, StepCount.of(3000), {}, {}))
+    now = trainer._iteration(Snapshot(trainer.hyper, StepCount.of(3072), {}, {}))
     assert _kl_bound(now) == pytest.approx(bound)
 
 

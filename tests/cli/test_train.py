@@ -134,7 +134,8 @@ def test_a_run_speaks_in_plain_lines_and_its_config_repeats_it(tmp_path, capsys)
 def test_a_sweep_ends_with_its_table_and_its_members_evaluate(tmp_path, capsys):
     file, out = config_file(tmp_path, TINY.replace(algo="a2c", devices=2)), tmp_path / "run"
     run("train", "--config", file, "--sweep", "learning_rate=0,0.1", "--num-seeds", 4, "--out", out)
-    header, _, *table = capsys.readouterr().out.splitlines()[-4:]
+    lines = capsys.readouterr().out.splitlines()
+    header, _, *table = lines[["IQM" in line for line in lines].index(True) :][:4]
     summary = RunFolder(out).summary()
     scores = np.reshape([member["eval_return"] for member in summary["members"]], (2, 4))
     assert [member["seed"] for member in summary["members"]] == [0, 1, 2, 3] * 2

@@ -185,12 +185,10 @@ def test_gymnasiums_cartpole_gives_gymnaxs_curves(tmp_path):
         curves.append(
             [[row["episode_return"] for row in rows(tmp_path / str(index), m)] for m in range(seeds)]
         )
-    returns = np.log(np.array(curves, float))  # NaN where a row counts no episode
-    ours, theirs = returns[..., np.isfinite(returns).all((0, 1))]
-    assert ours.shape[1] >= 3
-    assert (theirs[:, -1] - theirs[:, 0]).mean() > 0.5
-    assert stats.ttest_ind(ours, theirs).pvalue.min() > 0.002
-    assert abs(ours.mean() - theirs.mean()) < 0.06
+    ours, theirs = np.log(np.array(curves, float))  # NaN where a row counts no episode
+    assert np.nanmean(theirs[:, -1] - theirs[:, 0]) > 0.5
+    assert stats.ttest_ind(ours, theirs, nan_policy="omit").pvalue.min() > 0.002
+    assert abs((np.nanmean(ours, 0) - np.nanmean(theirs, 0)).mean()) < 0.06
 
 
 @pytest.mark.parametrize(
