@@ -144,7 +144,7 @@ def test_a_sweep_ends_with_its_table_and_its_members_evaluate(tmp_path, capsys):
         assert (entry["mean"], entry["iqm"]) == pytest.approx((seeds.mean(), np.sort(seeds)[1:3].mean()))
         assert entry["low"] < entry["iqm"] < entry["high"]
         assert f"{entry['iqm']:.5g}" in line and line.endswith("best") == entry["best"]
-    assert table[1].split()[:2] == ["0.1", "4-7"] and summary["settings"][1]["best"]  # learning beats none
+    assert table[1].split()[:2] == ["0.1", "4-7"] and summary["chosen"]["member"] == 4  # learning beats none
 
     run("eval", out, "--member", 5, "--json")
     result = json.loads(capsys.readouterr().out)
