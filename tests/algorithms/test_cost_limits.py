@@ -115,6 +115,7 @@ def test_the_limit_holds_for_the_greedy_policy_that_is_exported(tmp_path):
     assert exported.call(jnp.zeros((1, 1))) == 0
 
 
+@pytest.mark.slow
 def test_the_summary_and_the_export_say_so_if_no_checkpoint_keeps_the_limits(tmp_path, capsys, caplog):
     config = TINY.replace(cost_limits={"spent": 1, "t": 100}, memory="gru", memory_size=4)
     (member,) = jaxpg.train(config, tmp_path / "run", env=HostUneven, progress=True)["members"]

@@ -158,6 +158,7 @@ def test_pqn_explores_among_legal_actions_and_its_targets_are_q_lambdas():
         jaxpg.make_trainer(config, Busy(BOX), algorithm=pqn)
 
 
+@pytest.mark.slow
 def test_a_run_from_the_command_line_logs_sweeps_plots_evaluates_and_exports(tmp_path, monkeypatch, capsys):
     shutil.copy(ROOT / "examples" / "pqn.py", tmp_path / "my_pqn.py")
     monkeypatch.chdir(tmp_path)

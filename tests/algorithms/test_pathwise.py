@@ -254,7 +254,7 @@ def test_the_critic_bootstraps_a_time_limit_and_not_a_termination(algo):
         assert float(learned / own.bins.scaled(1.0)) == pytest.approx(expected, rel=0.06)
 
 
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("algo", ["sac", slow_case("reppo"), slow_case("shac")])
 def test_it_learns_alike_in_any_units(algo):
     plain = {"obs_scale": 1.0, "obs_shift": 0.0, "reward_scale": 1.0}
     config = small(
@@ -302,7 +302,7 @@ def test_two_devices_train_as_one_does(algo, tmp_path):
     assert_close(two, one, rtol=1e-2, atol=2e-3)
 
 
-@pytest.mark.parametrize("algo", ["sac", slow_case("reppo")])
+@pytest.mark.parametrize("algo", [slow_case("sac"), "reppo"])
 def test_it_trains_on_the_host_and_leaves_the_callers_state_alone(algo):
     trainer = jaxpg.make_trainer(small(algo), functools.partial(gymnasium.make, "Pendulum-v1"))
     first = trainer.init(KEY)
@@ -324,7 +324,7 @@ class Flock(jaxpg.Team):
         return jaxpg.Transition(places, places, -jnp.abs(places[:, 0]), False)
 
 
-@pytest.mark.parametrize("algo", [slow_case("sac"), slow_case("reppo"), "shac"])
+@pytest.mark.parametrize("algo", list(map(slow_case, ALGOS)))
 def test_a_team_learns(algo):
     trainer = jaxpg.make_trainer(small(algo, learning_rate=0.01, total_steps=100 * 64), Flock())
     returns = trainer.train(trainer.init(KEY), 100)[1].episode_return
@@ -395,6 +395,7 @@ def test_any_other_mix_is_refused_by_name(algo, env, changes, message):
         jaxpg.make_trainer(jaxpg.Config(algo=algo, **changes), env)
 
 
+@pytest.mark.slow
 def test_shac_stops_at_a_gradient_that_is_zero_only_at_run_time():
     trainer = jaxpg.make_trainer(small("shac"), detached(lambda action: 0 * action))
     assert "a gradient of exactly 0" in faults.describe(trainer.step(trainer.init(KEY))[0].fault.kind)

@@ -92,6 +92,7 @@ def test_a_held_out_task_chooses_the_best_checkpoint_and_changes_no_other_number
         assert {name: row[name] for name in numbers} == pytest.approx(numbers, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_sharded_environments_and_the_host_are_evaluated_alike():
     tasks = {"host": {"env": "tests.evaluating.plants:HostUneven", "env_params": {"rate": -1}}}
     config = TINY.replace(env="tests.evaluating.plants:Uneven", eval_tasks=tasks, devices=2, shard="envs")
@@ -99,6 +100,7 @@ def test_sharded_environments_and_the_host_are_evaluated_alike():
     assert member["eval/host/return"] < -2 and member["eval_return"] > 2
 
 
+@pytest.mark.slow
 def test_a_host_run_has_them_too():
     tasks = {"unpaid": {"env_params": {"rate": 0}}, "drawn": {"env_ranges": {"rate": [2, 3]}}}
     (member,) = jaxpg.train(TINY.replace(env="tests.evaluating.plants:HostUneven", eval_tasks=tasks), False)[

@@ -104,6 +104,7 @@ def test_episodes_end_and_start_by_the_environments_rules_across_rollouts():
     assert_same(rollout.episode_start[1:], (rollout.terminated | rollout.truncated)[:-1])
 
 
+@pytest.mark.slow
 def test_without_the_bootstrap_every_cut_is_a_termination():
     rollout = joined(case("lstm").history)
     assert rollout.truncated.any() and rollout.terminated[rollout.truncated].all()
@@ -223,7 +224,7 @@ def test_rewards_are_scaled_by_the_spread_of_the_discounted_return_so_far():
     assert_close(scaled, raw[-len(scaled) :] / running.std())
 
 
-@pytest.mark.parametrize("name", ["reinforce", "mingru"])
+@pytest.mark.parametrize("name", ["reinforce", slow_case("mingru")])
 def test_every_episode_that_begins_is_played_out_and_only_its_steps_count(name):
     run = case(name)
     for before, after, metrics, batch in run.history:

@@ -173,6 +173,7 @@ def test_the_trainer_collects_by_the_same_function():
     rollout.assert_called()
 
 
+@pytest.mark.slow
 def test_the_example_without_a_trainer_learns(capsys):
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "ppo_without_trainer.py"))
     assert float(capsys.readouterr().out.split()[-1]) > 300

@@ -112,6 +112,7 @@ def test_the_unroll_takes_a_value_for_each_environment():
     np.testing.assert_array_equal(state.obs[:, :OFFSET], [[0.5, 20], [0.5, 50]])
 
 
+@pytest.mark.slow
 def test_a_run_sweeps_schedules_evaluates_and_resumes(tmp_path):
     config = TINY.replace(
         env="tests.host.gym_probes:dial",
