@@ -10,6 +10,7 @@ import contextlib
 import statistics
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import harness
@@ -17,10 +18,13 @@ from benchmarks.workloads import HOST_WORKLOADS, Workload
 from jaxpg.store.folder import RunFolder
 
 PEERS = {"sb3": "Stable-Baselines3", "sbx": "SBX", "bare": "the environments alone"}
+SAC_PEERS = {"sbx-sac": "SBX", "sbx-sac-without-bins": "SBX, with nothing in place of the bins"}
 SCORED = ("LunarLander-v3", "HalfCheetah-v5", "Hopper-v5", "Walker2d-v5")
 SAC = Workload("gym/HalfCheetah-v5", num_envs=4, rollout_length=32, minibatches=1, steps=8192)
 FIRST_SEED = 1000
 """The presets were tuned on seeds below 100."""
+
+Sides = dict[str, Callable[[], float]]
 
 
 def jaxpg_rate(workload: Workload, cache: dict[str, str], **settings: object) -> float:
@@ -36,26 +40,33 @@ def speed(workload: Workload, rounds: int) -> dict[str, list[float]]:
             "jaxpg": lambda: jaxpg_rate(workload, cache),
             "jaxpg on one core": lambda: jaxpg_rate(workload, cache, env_workers=1),
         }
-        for name, label in PEERS.items():
-            run = stack.enter_context(harness.peer(name, workload, module="benchmarks.host_peers"))
-            sides[label] = lambda run=run: run()["steps_per_second"]
-        rates: dict[str, list[float]] = {name: [] for name in sides}
-        for _ in range(rounds):
-            for name, rate in sides.items():
-                rates[name].append(rate())
-                print(f"{workload.env}, {name}: {rates[name][-1]:,.0f} steps/s", file=sys.stderr)
-    return rates
+        return _in_turn(workload, sides | _peers(workload, PEERS, stack), rounds)
 
 
 def sac_speed(rounds: int) -> dict[str, list[float]]:
     """jaxpg's defaults, and SBX at the same work. jaxpg's rate has its rows and checkpoints."""
     settings = {"env": SAC.env, "algo": "sac", "total_steps": SAC.steps, "log_every": 2 * SAC.batch_size}
     settings |= {"eval_every": 0, "eval_episodes": 1, "env_workers": 1}
-    rates: dict[str, list[float]] = {"jaxpg": [], "SBX": []}
-    with harness.empty_cache() as cache, harness.peer("sbx-sac", SAC, module="benchmarks.host_peers") as run:
-        for _ in range(rounds):
-            rates["jaxpg"].append(_logged_rate(harness.run_jaxpg(settings, cache)["rows"]))
-            rates["SBX"].append(run()["steps_per_second"])
+    with contextlib.ExitStack() as stack:
+        cache = stack.enter_context(harness.empty_cache())
+        ours = {"jaxpg": lambda: _logged_rate(harness.run_jaxpg(settings, cache)["rows"])}
+        return _in_turn(SAC, ours | _peers(SAC, SAC_PEERS, stack), rounds)
+
+
+def _peers(workload: Workload, labels: dict[str, str], stack: contextlib.ExitStack) -> Sides:
+    sides: Sides = {}
+    for name, label in labels.items():
+        run = stack.enter_context(harness.peer(name, workload, module="benchmarks.host_peers"))
+        sides[label] = lambda run=run: run()["steps_per_second"]
+    return sides
+
+
+def _in_turn(workload: Workload, sides: Sides, rounds: int) -> dict[str, list[float]]:
+    rates: dict[str, list[float]] = {name: [] for name in sides}
+    for _ in range(rounds):
+        for name, rate in sides.items():
+            rates[name].append(rate())
+            print(f"{workload.env}, {name}: {rates[name][-1]:,.0f} steps/s", file=sys.stderr)
     return rates
 
 

@@ -11,6 +11,8 @@ from benchmarks.peers import sb3_ppo
 from benchmarks.workloads import Workload
 
 _LIBRARIES = {"sb3": "stable_baselines3", "sbx": "sbx"}
+# SBX's critics give one number. With a last layer of 51, they take the products that jaxpg's 51 bins do.
+_CRITICS = {"sbx-sac": [256, 256, 51], "sbx-sac-without-bins": [256, 256]}
 
 
 def _learning(name: str, workload: Workload) -> Callable[[], float]:
@@ -31,15 +33,19 @@ def _learning(name: str, workload: Workload) -> Callable[[], float]:
 
     def rate() -> float:
         env = make_vec_env(workload.env.removeprefix("gym/"), workload.num_envs)
-        model = _sac(env, workload) if name == "sbx-sac" else sb3_ppo(_LIBRARIES[name], env, workload)
+        model = (
+            _sac(env, workload, _CRITICS[name])
+            if name in _CRITICS
+            else sb3_ppo(_LIBRARIES[name], env, workload)
+        )
         model.learn(workload.steps, callback=(clock := Clock()))
         return (workload.steps - 2 * workload.batch_size) / (time.perf_counter() - clock.rollout_starts[2])
 
     return rate
 
 
-def _sac(env: Any, workload: Workload) -> Any:
-    """The work of jaxpg's defaults, but that its critics give one number, and its actor has no LayerNorm."""
+def _sac(env: Any, workload: Workload, critic_sizes: list[int]) -> Any:
+    """The work of jaxpg's defaults, but that its actor has no LayerNorm."""
     return importlib.import_module("sbx").SAC(
         "MlpPolicy",
         env,
@@ -48,7 +54,7 @@ def _sac(env: Any, workload: Workload) -> Any:
         train_freq=workload.rollout_length,
         gradient_steps=workload.rollout_length,
         policy_delay=2,
-        policy_kwargs={"net_arch": {"pi": [128, 128], "qf": [256, 256]}, "layer_norm": True},
+        policy_kwargs={"net_arch": {"pi": [128, 128], "qf": critic_sizes}, "layer_norm": True},
     )
 
 

@@ -3,6 +3,7 @@
 The trainer, the session and the player are each written once, against these two classes.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from typing import Any, TypeAlias, TypeVar
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxpg.backends.compiling import Options
 from jaxpg.math.trees import at
 from jaxpg.types import PyTree, Tree
 
@@ -26,8 +28,8 @@ class CompiledLoops:
 
     are_compiled = True
 
-    def jit(self, function: Program, static: Sequence[str] = ()) -> Program:
-        return jax.jit(function, static_argnames=static)
+    def jit(self, function: Program, static: Sequence[str] = (), options: Options | None = None) -> Program:
+        return jax.jit(function, static_argnames=static, compiler_options=options)
 
     def while_loop(
         self, goes_on: Callable[[Tree], object], step: Callable[[Tree], Tree], first: Tree
@@ -43,9 +45,9 @@ class CompiledLoops:
         """`for_member` for a population, as `spread` puts it on the devices."""
         return spread(for_member)
 
-    def lowered(self, program: Program, *inputs: PyTree) -> Callable[[], Program]:
+    def lowered(self, program: Program, options: Options, *inputs: PyTree) -> Callable[[], Program]:
         """A function that compiles `program`, and that any thread may call."""
-        return program.lower(*inputs).compile
+        return functools.partial(program.lower(*inputs).compile, options)
 
     def warm_up(self, compile_for: Callable[[Tree], None], members: Tree) -> None:
         """Compile whatever `lowered` could not."""
@@ -60,7 +62,7 @@ class PythonLoops(CompiledLoops):
 
     are_compiled = False
 
-    def jit(self, function: Program, static: Sequence[str] = ()) -> Program:
+    def jit(self, function: Program, static: Sequence[str] = (), options: Options | None = None) -> Program:
         return function
 
     def while_loop(
@@ -87,7 +89,7 @@ class PythonLoops(CompiledLoops):
 
         return in_turn
 
-    def lowered(self, program: Program, *inputs: PyTree) -> Callable[[], Program]:
+    def lowered(self, program: Program, options: Options, *inputs: PyTree) -> Callable[[], Program]:
         return lambda: program
 
     def warm_up(self, compile_for: Callable[[Tree], None], members: Tree) -> None:

@@ -46,8 +46,8 @@ class Tuning(NamedTuple):
 
     xla_flags: tuple[str, ...] = ()
 
-    run_once_options: tuple[tuple[str, int], ...] = ()
-    """Compiler options for a program that runs once, where only compile time matters."""
+    spares_compiler: bool = False
+    """Optimise less where that saves more time than it costs: `compiling.py`."""
 
 
 TUNING = {
@@ -65,7 +65,7 @@ TUNING = {
             # Without it, a loop copies the parameters or the environments' state in every turn.
             "--xla_cpu_copy_insertion_use_region_analysis=true",
         ),
-        run_once_options=(("xla_backend_optimization_level", 0), ("xla_cpu_parallel_codegen_split_count", 1)),
+        spares_compiler=True,
     ),
     "gpu": Tuning(few_launches=True, fixed_loops=True, unroll=2),
     "fused": Tuning(few_launches=True, kernels=True, fixed_loops=True, unroll=2, descent_unroll=2),

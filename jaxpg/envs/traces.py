@@ -52,6 +52,11 @@ def _source_dtype(program: Jaxpr, value: Any) -> np.dtype:
     return value.aval.dtype
 
 
+def length_of(jaxpr: Jaxpr) -> int:
+    """The operations that there are to compile. Those in a loop count once."""
+    return sum(1 + sum(map(length_of, jaxprs_in_params(operation.params))) for operation in jaxpr.eqns)
+
+
 def work_of(jaxpr: Jaxpr) -> int:
     """Roughly the numbers that it computes. Every branch counts, since `vmap` takes them all."""
     return sum(map(_work_of_operation, jaxpr.eqns))

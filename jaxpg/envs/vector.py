@@ -16,7 +16,7 @@ from jaxpg.envs.base import Environment, Transition, Varied
 from jaxpg.envs.host.values import ActionForm
 from jaxpg.envs.overflow import OVERFLOW, bounded_in, overflow_in
 from jaxpg.envs.params import check_names, draw_params
-from jaxpg.envs.traces import storage_dtypes, work_of
+from jaxpg.envs.traces import length_of, storage_dtypes, work_of
 from jaxpg.envs.wrappers.base import (
     Wrapper,
     agent_axis,
@@ -35,6 +35,7 @@ from jaxpg.types import Action, EnvState, Observation, PyTree
 
 MAX_TIME_LIMIT = 2**31 - 1
 _NEGLIGIBLE_WORK = 4096  # less than a small network's pass
+_LONG_STEP = 2500  # operations; a robot's physics has 3,000 to 6,000, and an arcade game under 2,000
 
 
 class Start(NamedTuple):
@@ -141,7 +142,7 @@ class VectorEnv:
         self.obs_spec = self._observation_spec()
         self.on_warp = bool(bounded_in(self.start_shapes.state))
         self.one_device_because = self.one_device_because or unwrapped_env(env).one_device_because
-        self._storage_dtypes, self.has_costly_reset = self._read_traces()
+        self._storage_dtypes, self.has_costly_reset, self.has_long_step = self._read_traces()
 
     def compact(self, obs: Observation) -> Observation:
         """The same values in the narrowest dtypes that are sure to hold them."""
@@ -289,16 +290,17 @@ class VectorEnv:
         before = Start(flat_names(start.obs), start.state)
         return jax.tree.map(_widen, before, Start(flat_names(raw.obs), raw.state))
 
-    def _read_traces(self) -> tuple[PyTree, bool]:
-        """The narrowest dtypes that hold any observation, and whether a reset is more work than a step."""
+    def _read_traces(self) -> tuple[PyTree, bool, bool]:
+        """The narrowest dtypes of any observation, whether a reset is costly, and whether a step is long."""
         # The state and the action are inputs, so that what is proved holds for all their values.
         key = jax.random.key(0)
         anywhere = key, self.start_shapes.state, some_action(self.env), jax.eval_shape(self._some_varied, key)
         reset = jax.jit(lambda key, state, action, varied: self.start(key, varied))
         step = jax.jit(self.transition)
         dtypes = storage_dtypes(lambda inputs: (reset(*inputs).obs, step(*inputs).obs), anywhere)
-        of_reset, of_step = (work_of(jax.make_jaxpr(part)(*anywhere).jaxpr) for part in (reset, step))
-        return dtypes, of_reset > max(of_step, _NEGLIGIBLE_WORK)
+        of_reset, of_step = (jax.make_jaxpr(part)(*anywhere).jaxpr for part in (reset, step))
+        is_costly = work_of(of_reset) > max(work_of(of_step), _NEGLIGIBLE_WORK)
+        return dtypes, is_costly, length_of(of_step) > _LONG_STEP
 
     def _some_varied(self, key: Array) -> Varied:
         shared = {name: jnp.asarray(default) for name, default in self.shared.items()}

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxpg.backends.compiling import options_for
 from jaxpg.backends.selection import tuning_for
 from jaxpg.config.fields import SETTINGS
 from jaxpg.config.numbers import PARAM_PREFIX, checked_axis, dotted
@@ -27,7 +28,6 @@ from jaxpg.evaluating.stage import Opponent, Stage, Subject, player_of, staged
 from jaxpg.kinds import Table, finite_number, text
 from jaxpg.math.keys import root_of
 from jaxpg.networks.custom import NetworkSource
-from jaxpg.store.folder import RunFolder
 from jaxpg.store.output import local_path
 from jaxpg.store.trust import check_others_trusted
 from jaxpg.training.arenas import Arena, Overrides
@@ -224,21 +224,14 @@ def _cells(stage: Stage, question: Question, axes: Mapping[str, tuple[float, ...
         if text("task", question.task) not in stage.config.eval_tasks:
             raise unknown("task in eval_tasks:", question.task, stage.config.eval_tasks)
         held_out = stage.config.eval_tasks[question.task]
-        if stage.run:
-            _check_trusted(stage.run[0], stage.config, held_out)
+        if stage.run:  # only this task's code is imported, and an evaluation has no flag to vouch for it by
+            folder, named = stage.run[0], {"teacher": "", "eval_tasks": {"": held_out}}
+            advice = f"{folder.resume_command} says how to name it"
+            check_others_trusted(folder.path, stage.config.settings() | named, advice=advice)
     return {
         point: overlaid(overlaid(held_out, variant), {"env_params": dict(zip(axes, point, strict=True))})
         for point in itertools.product(*axes.values())
     }
-
-
-def _check_trusted(folder: RunFolder, config: Config, held_out: Values) -> None:
-    """Only this task's code is imported, and an evaluation has no flag to vouch for it by."""
-    try:
-        check_others_trusted(folder.path, config.settings() | {"teacher": "", "eval_tasks": {"": held_out}})
-    except InputError as error:
-        refusal = str(error).rpartition("\nIf you trust it")[0]
-        raise InputError(f"{refusal}\nIf you trust it, {folder.resume_command} says how to name it") from None
 
 
 def _arenas(
@@ -271,7 +264,8 @@ def _play(
     def play(contestant: Contestant, deal: Deal, overrides: Overrides) -> dict[str, jax.Array]:
         return evaluator.play(contestant, arena.deal(deal, overrides))
 
-    program, results = play if evaluator.in_python else vector.loops.jit(play), {}
+    options = options_for("evaluate", tuning, vector.has_long_step)
+    program, results = play if evaluator.in_python else vector.loops.jit(play, options=options), {}
     for cell, overrides in arena.variants.items():
         if question.record:
             dealt = (arena.deal(deal, overrides) for deal in deals)

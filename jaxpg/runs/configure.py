@@ -53,8 +53,9 @@ def configure(config: Config, hosts: Hosts | None = None) -> None:
 
 def _divide_cores(config: Config, processes: int) -> None:
     cores = usable_cores()
-    if config.env.startswith(_SUITES_ON_THE_HOST):  # one device, whose update has every core if it convolves
-        os.environ.setdefault("PJRT_NPROC", str(cores if config.encoder == "cnn" else 1))
+    if config.env.startswith(_SUITES_ON_THE_HOST):  # one device, with threads only for large products
+        threads = cores if config.encoder == "cnn" else 2 if config.algo == "sac" else 1  # SAC: one a critic
+        os.environ.setdefault("PJRT_NPROC", str(min(threads, cores)))
         return
     available = config.devices if isinstance(config.devices, int) else cores * processes
     devices = choose_layout(config, TUNING["cpu"], available, processes).devices // processes

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from jaxpg.backends.compiling import options_for
 from jaxpg.backends.loops import Program
 from jaxpg.config.numbers import PARAM_PREFIX, as_written
 from jaxpg.config.results import Criterion, criterion_of, limited_results, prefix_of
@@ -46,11 +47,9 @@ class Session:
         traced = population.init.trace(*inputs)
         self._shapes = population.placed_shapes(traced.out_info)
         pool = ThreadPoolExecutor(3)  # XLA compiles one program while Python traces the next
-        advance = pool.submit(
-            self._loops.lowered(population.advance, self._shapes, *population.advance_inputs([0], False))
-        )
+        advance = pool.submit(self._lowered_advance())
         if not saved:
-            init = pool.submit(traced.lower().compile, dict(population.tuning.run_once_options))
+            init = pool.submit(traced.lower().compile, options_for("init", population.tuning))
         evaluations = {place: self._lowered_evaluation(*place) for place in population.evaluations}
         if trains_meanwhile := _leaves_a_core(population):
             advance.result()  # which has every core to itself
@@ -193,10 +192,17 @@ class Session:
         self._driver.shutdown(wait=False)
         self.population.close()
 
+    def _lowered_advance(self) -> Callable[[], Program]:
+        population = self.population
+        options = options_for("advance", population.tuning, self._vector.has_long_step)
+        inputs = population.advance_inputs([0], False)
+        return self._loops.lowered(population.advance, options, self._shapes, *inputs)
+
     def _lowered_evaluation(self, arena: int, width: int) -> Callable[[], Program]:
         vector, variants = self.population.arenas[arena]
         inputs = self.population.evaluate_inputs(FINAL, 0, 0, next(iter(variants.values())))
-        return vector.loops.lowered(self.population.evaluations[arena, width], self._shapes, *inputs)
+        options = options_for("evaluate", self.population.tuning, vector.has_long_step)
+        return vector.loops.lowered(self.population.evaluations[arena, width], options, self._shapes, *inputs)
 
     def _evaluation(self, arena: int, width: int) -> Program:
         started, program = time.perf_counter(), self._evaluations[arena, width].result()

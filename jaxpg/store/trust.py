@@ -35,14 +35,16 @@ def check_trusted(where: Path, setting: str, name: str, options: Values | None =
         )
 
 
-def check_others_trusted(where: Path, settings: Values, vouched: Collection[str] = ()) -> None:
+def check_others_trusted(
+    where: Path, settings: Values, vouched: Collection[str] = (), advice: str = ""
+) -> None:
     """Likewise for what the other `settings` import, but for those that the user has `vouched` for."""
     for setting, name, options in _other_imports(settings):
         if setting not in vouched and ":" in name and not _has_trained_with(name, options):
+            flag = shlex.join([f"--{setting.replace('_', '-')}", *_as_words(settings[setting])])
             raise InputError(
                 f"{where} names {name} in {setting}, which you have not trained with here.\n"
-                f"If you trust it, give that setting yourself: --{setting.replace('_', '-')} "
-                + shlex.join(_as_words(settings[setting]))
+                f"If you trust it, {advice or f'give that setting yourself: {flag}'}"
             )
 
 

@@ -39,6 +39,17 @@ def test_xla_flags_may_name_a_file(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("settings", "cores", "threads"),
+    [({}, 8, 1), ({"encoder": "cnn"}, 8, 8), ({"algo": "sac"}, 8, 2), ({"algo": "sac"}, 1, 1)],
+)
+def test_on_the_host_only_a_large_update_gets_threads(monkeypatch, settings, cores, threads):
+    monkeypatch.setattr(process, "usable_cores", lambda: cores)
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    process.configure(Config(env="gym/Any-v0", **settings))
+    assert os.environ["PJRT_NPROC"] == str(threads)
+
+
+@pytest.mark.parametrize(
     ("settings", "devices", "threads"), [({"num_seeds": 128}, 2, 1), ({"devices": 1}, 1, 2)]
 )
 def test_a_quota_bounds_devices_and_threads(monkeypatch, settings, devices, threads):
