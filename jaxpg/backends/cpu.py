@@ -1,4 +1,4 @@
-"""A layer's x W + b and its tanh, written for XLA's CPU kernels.
+"""A layer's x W + b and its activation, written for XLA's CPU kernels.
 
 Policy networks are small and lopsided: a few inputs, a few outputs, sometimes a few rows.
 Each of those is cheaper outside the general matrix kernel, whose every call has a fixed cost.
@@ -104,10 +104,18 @@ _batch_last_matmul = _with_backward_products(
 )
 
 
+@jax.custom_jvp
+def cpu_relu(x: Array) -> Array:
+    """`jax.nn.relu`. Its maximum spends instructions on NaN, and its slope's select is not vectorised."""
+    return jnp.where(x < 0, 0, x)
+
+
+cpu_relu.defjvps(lambda tangent, result, x: tangent * jnp.where(result > 0, 1.0, 0.0))
+
+
 def cpu_tanh(x: Array) -> Array:
-    """`jnp.tanh`. Other precisions, and programs for export, keep that one."""
-    exporting = any(map(jax.export.is_symbolic_dim, x.shape))
-    return _rational_tanh(x) if x.dtype == jnp.float32 and not exporting else jnp.tanh(x)
+    """`jnp.tanh`. Other precisions keep that one."""
+    return _rational_tanh(x) if x.dtype == jnp.float32 else jnp.tanh(x)
 
 
 @jax.custom_jvp

@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpg.backends.cpu import cpu_tanh
 from jaxpg.backends.tuning import Tuning
 from jaxpg.errors import InputError, unknown
 from jaxpg.networks.base import Head, Network, NetworkOutput, heads_by_torso
-from jaxpg.networks.layers import KERNEL, Convolution, Dense, as_features, with_batch_last
+from jaxpg.networks.layers import KERNEL, Convolution, Dense, activate, as_features, with_batch_last
 from jaxpg.networks.memory import CELLS, stacked
 from jaxpg.networks.settings import NetworkSettings
 from jaxpg.networks.spread import SPREAD_LAYER, bounded_log_std, raw_for
@@ -87,9 +86,7 @@ class Torso(nn.Module):
                 reduction_axes=feature_axis,
                 feature_axes=feature_axis,
             )(hidden)
-        if self.cpu_products and self.settings.activation == "tanh":
-            return cpu_tanh(hidden)
-        return getattr(nn, self.settings.activation)(hidden)
+        return activate(self.settings.activation, hidden, self.cpu_products)
 
 
 class ActorCritic(nn.Module):

@@ -1,4 +1,4 @@
-"""The dense layer, the convolution of the image encoder, and their initialiser."""
+"""The dense layer, the convolution of the image encoder, their initialiser, and the activations."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxpg.backends.cpu import affine
+from jaxpg.backends.cpu import affine, cpu_relu, cpu_tanh
 from jaxpg.errors import InputError
 
 KERNEL = 3
 _STRIDE_FROM = 16  # an image at least this large is halved
+_CPU_ACTIVATIONS = {"relu": cpu_relu, "tanh": cpu_tanh}
 
 
 def orthonormal_columns(matrix: Array) -> Array:
@@ -37,6 +38,13 @@ def orthogonal(gain: float) -> Callable[..., Array]:
         )
 
     return init
+
+
+def activate(name: str, hidden: Array, cpu_products: bool) -> Array:
+    """Flax's activation of that name, or the CPU's form of it."""
+    exporting = any(map(jax.export.is_symbolic_dim, hidden.shape))  # other runtimes want the plain form
+    is_tuned = cpu_products and name in _CPU_ACTIVATIONS and not exporting
+    return (_CPU_ACTIVATIONS[name] if is_tuned else getattr(nn, name))(hidden)
 
 
 class Dense(nn.Module):

@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxpg.networks.layers import Dense
+from jaxpg.networks.layers import Dense, activate
 
 
 class MLP(nn.Module):
@@ -26,5 +26,5 @@ class MLP(nn.Module):
         with jax.default_matmul_precision("highest" if self.true_float32 else None):
             for size in self.sizes:
                 hidden = Dense(size, dtype=self.dtype, cpu_products=self.cpu_products)(hidden)
-                hidden = nn.relu(nn.LayerNorm(dtype=self.dtype)(hidden))
+                hidden = activate("relu", nn.LayerNorm(dtype=self.dtype)(hidden), self.cpu_products)
             return Dense(self.outputs, 0.1, cpu_products=self.cpu_products)(hidden)
