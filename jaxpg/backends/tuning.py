@@ -62,8 +62,6 @@ TUNING = {
             "--xla_cpu_prefer_vector_width=512",
             # A loop that touches less than this, such as a narrow rollout, becomes one kernel.
             "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=262144",
-            # Without it, a loop copies the parameters or the environments' state in every turn.
-            "--xla_cpu_copy_insertion_use_region_analysis=true",
         ),
         spares_compiler=True,
     ),
