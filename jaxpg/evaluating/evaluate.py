@@ -264,7 +264,7 @@ def _play(
     def play(contestant: Contestant, deal: Deal, overrides: Overrides) -> dict[str, jax.Array]:
         return evaluator.play(contestant, arena.deal(deal, overrides))
 
-    options = options_for("evaluate", tuning, vector.has_long_step)
+    options = options_for("evaluate", tuning)
     program, results = play if evaluator.in_python else vector.loops.jit(play, options=options), {}
     for cell, overrides in arena.variants.items():
         if question.record:

@@ -35,7 +35,8 @@ _EPISODES = "state.actors.envs.state"
 class Session:
     """Building one compiles. Members start from their seeds, or as `saved`.
 
-    Where training leaves a core idle, it starts at once, and the evaluations compile on that core.
+    A long step takes long to compile. So where training leaves a core idle, it starts at once, and the
+    evaluations compile on that core.
     """
 
     def __init__(self, population: Population, saved: Arrays | None = None) -> None:
@@ -51,7 +52,7 @@ class Session:
         if not saved:
             init = pool.submit(traced.lower().compile, options_for("init", population.tuning))
         evaluations = {place: self._lowered_evaluation(*place) for place in population.evaluations}
-        if trains_meanwhile := _leaves_a_core(population):
+        if trains_meanwhile := self._vector.has_long_step and _leaves_a_core(population):
             advance.result()  # which has every core to itself
         self._evaluations = {place: pool.submit(each) for place, each in evaluations.items()}
         pool.shutdown(wait=not trains_meanwhile)
@@ -201,7 +202,7 @@ class Session:
     def _lowered_evaluation(self, arena: int, width: int) -> Callable[[], Program]:
         vector, variants = self.population.arenas[arena]
         inputs = self.population.evaluate_inputs(FINAL, 0, 0, next(iter(variants.values())))
-        options = options_for("evaluate", self.population.tuning, vector.has_long_step)
+        options = options_for("evaluate", self.population.tuning)
         return vector.loops.lowered(self.population.evaluations[arena, width], options, self._shapes, *inputs)
 
     def _evaluation(self, arena: int, width: int) -> Program:

@@ -50,6 +50,6 @@ def test_this_xla_knows_the_options(monkeypatch, program):
 def test_other_devices_short_steps_and_the_users_flags_keep_their_compiler(monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "")
     assert not any(options_for(program, TUNING["gpu"], long_step=True) for program in PROGRAMS)
-    assert not any(options_for(program, TUNING["cpu"]) for program in ("advance", "evaluate"))
+    assert not options_for("advance", TUNING["cpu"])
     monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=3")
     assert not options_for("advance", TUNING["cpu"], long_step=True)

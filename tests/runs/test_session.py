@@ -28,13 +28,16 @@ def test_the_update_is_traced_once_and_each_program_has_its_name():
     assert "@jit_init " in init.lower().as_text() and "@jit_advance " in advance.lower().as_text()
 
 
-def test_with_an_idle_core_the_first_row_does_not_wait_for_the_evaluation(monkeypatch, tmp_path):
+def test_with_a_long_step_and_an_idle_core_the_first_row_does_not_wait_for_the_evaluation(
+    monkeypatch, tmp_path
+):
     has_a_row, lowered = threading.Event(), session.Session._lowered_evaluation
 
     def after_the_first_row(*inputs):
         compile_it = lowered(*inputs)
         return lambda: has_a_row.wait(60) and compile_it()
 
+    monkeypatch.setattr("jaxpg.envs.vector._LONG_STEP", 0)
     monkeypatch.setattr(session, "usable_cores", lambda: 2)
     monkeypatch.setattr(session.Session, "_lowered_evaluation", after_the_first_row)
     summary = jaxpg.train(CONFIG, tmp_path, callbacks=[lambda row: has_a_row.set()])
