@@ -34,7 +34,7 @@ test-h100: .venv-h100/.ready
 		tests/backends/test_kernels.py tests/backends/test_fused_path.py $(ARGS)
 
 # Each extra that a CPU can use, alone in a new environment. EXTRAS=pgx tries one.
-EXTRAS ?= brax playground craftax jumanji pgx jaxmarl pettingzoo gym atari envpool onnx wandb bench
+EXTRAS ?= brax playground craftax jumanji pgx jaxmarl pettingzoo gym atari envpool onnx video wandb bench sb3 sbx rltools
 test-installs:
 	PYTHON=$(PYTHON) tests/envs/installs.sh $(EXTRAS)
 

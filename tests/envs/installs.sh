@@ -55,6 +55,13 @@ for extra in "$@"; do
         train CartPole-v1
         venv/bin/python -c "import rejax"
         ;;
+    video)
+        train CartPole-v1
+        venv/bin/jaxpg render runs/CartPole-v1 --out pole.mp4
+        ;;
+    sb3) venv/bin/python -c "import stable_baselines3" ;;
+    sbx) venv/bin/python -c "import sbx" ;;
+    rltools) PYTHONPATH=$source venv/bin/python -m benchmarks.rl_tools --rounds 1 ;;
     *) train CartPole-v1 ;;
     esac
     rm -rf venv runs
