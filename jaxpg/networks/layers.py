@@ -13,7 +13,7 @@ from jaxpg.errors import InputError
 
 KERNEL = 3
 _STRIDE_FROM = 16  # an image at least this large is halved
-_CPU_ACTIVATIONS = {"relu": cpu_relu, "tanh": cpu_tanh}
+_CPU_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"relu": cpu_relu, "tanh": cpu_tanh}
 
 
 def orthonormal_columns(matrix: Array) -> Array:
