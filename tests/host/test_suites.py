@@ -110,6 +110,11 @@ def test_atari_has_the_standard_frames_as_bytes_and_the_standard_network():
     assert sum(leaf.size for leaf in jax.tree.leaves(state.params)) == torso + 513 * (6 + 1)
 
 
+def test_a_worker_is_silent_about_the_ids_that_atari_registers_again(capfd):
+    jaxpg.make_env("gym/ALE/Pong-v5").pool(2, workers=2).close()
+    assert "Overriding" not in capfd.readouterr().err
+
+
 def test_a_mujoco_object_is_copied_unless_it_was_changed():
     env = gymnasium.make("Hopper-v5")
     assert jaxpg.make_env(env).time_limit == 1000

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 import types
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from multiprocessing import reduction, resource_tracker
 from typing import Any
@@ -100,4 +101,6 @@ def _build_in_a_worker(parcel: Parcel[Callable[[], gymnasium.Env]]) -> gymnasium
 
 def open_in_a_worker(parcel: Parcel[Packed], seed: int | None = None) -> Packed:
     os.environ.pop("PYTHONSAFEPATH", None)  # a script that the environment runs may import its neighbours
+    # The parcel brings every id, and a package such as ale_py registers its own again when imported.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
     return parcel.open(seed)
