@@ -326,9 +326,10 @@ class Flock(jaxpg.Team):
 
 @pytest.mark.parametrize("algo", list(map(slow_case, ALGOS)))
 def test_a_team_learns(algo):
-    trainer = jaxpg.make_trainer(small(algo, learning_rate=0.01, total_steps=100 * 64), Flock())
+    # Every episode is cut after 4 steps. A horizon of 100 would rest nearly all on the bootstrap.
+    trainer = jaxpg.make_trainer(small(algo, gamma=0.8, learning_rate=0.01, total_steps=100 * 64), Flock())
     returns = trainer.train(trainer.init(KEY), 100)[1].episode_return
-    assert returns[-10:].mean() > returns[0] + 1
+    assert returns[-10:].mean() > -1  # standing still gives −2, and the best 0
 
 
 def test_the_buffer_counts_in_the_memory_guard():
